@@ -1,0 +1,101 @@
+"""Raw PCM bytes, cut anywhere, to mono samples at the engine's rate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import soxr
+
+from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.mixdown import Mixdown
+from streamd.audio.signatures import HEAD_BYTES, container_name
+from streamd.errors import AudioError, SettingsError
+
+MIN_RATE, MAX_RATE = 8_000, 192_000
+MAX_CHANNELS = 64
+SAMPLE_BYTES = {"s16le": 2, "f32le": 4, "mulaw": 1, "alaw": 1}
+# Float audio may overshoot 1, or be scaled like integers. Past this its power spectrum would overflow.
+_LOUDEST = 2.0**31
+
+
+def _g711_tables() -> dict[str, Floats]:
+    """The sample that each byte stands for (ITU-T G.711)."""
+    mu, a = np.arange(256) ^ 0xFF, np.arange(256) ^ 0x55
+    mu_size = ((((mu & 15) << 3) + 132) << ((mu >> 4) & 7)) - 132
+    exponent, fraction = (a >> 4) & 7, ((a & 15) << 4) + 8
+    a_size = np.where(exponent == 0, fraction, (fraction + 256) << np.maximum(exponent - 1, 0))
+    signed = {"mulaw": np.where(mu & 128, -mu_size, mu_size), "alaw": np.where(a & 128, a_size, -a_size)}
+    return {name: (values / 32768).astype(np.float32) for name, values in signed.items()}
+
+
+_G711 = _g711_tables()
+
+
+@dataclass(frozen=True, slots=True)
+class AudioFormat:
+    """How raw audio is laid out. Channels are interleaved."""
+
+    sample_rate: int = SAMPLE_RATE
+    encoding: str = "s16le"
+    channels: int = 1
+
+    def __post_init__(self) -> None:
+        if self.encoding not in SAMPLE_BYTES:
+            raise SettingsError(f"encoding must be one of {', '.join(SAMPLE_BYTES)}, not {self.encoding[:40]!r}")
+        if not MIN_RATE <= self.sample_rate <= MAX_RATE:
+            raise SettingsError(f"sample_rate must be from {MIN_RATE} to {MAX_RATE}, not {self.sample_rate}")
+        if not 1 <= self.channels <= MAX_CHANNELS:
+            raise SettingsError(f"channels must be from 1 to {MAX_CHANNELS}, not {self.channels}")
+
+    @property
+    def bytes_per_second(self) -> int:
+        return self.sample_rate * self.channels * SAMPLE_BYTES[self.encoding]
+
+
+class Converter:
+    """Mixes down and resamples. The result does not depend on how the input is cut."""
+
+    def __init__(self, sample_rate: int, channels: int) -> None:
+        self._mixdown = Mixdown(channels, sample_rate // 100) if channels > 1 else None
+        self._resampler = None
+        if sample_rate != SAMPLE_RATE:
+            self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, dtype="float32")
+
+    def push(self, samples: Floats, *, drain: bool = False) -> Floats:
+        """Convert [samples, channels]. `drain` also returns what the filters hold back; more may follow it."""
+        if samples.size and not np.abs(samples).max() <= _LOUDEST:
+            raise AudioError("the audio holds NaN, infinite or absurdly large samples; check its encoding")
+        mono: Floats = self._mixdown.push(samples, drain=drain) if self._mixdown else samples[:, 0]
+        if self._resampler is not None:
+            mono = self._resampler.resample_chunk(np.require(mono, requirements="CWA"), last=drain)
+            if drain:
+                self._resampler.clear()
+        return mono
+
+
+class PcmDecoder:
+    """Decodes one stream of raw audio. A chunk may end in the middle of a sample."""
+
+    def __init__(self, audio_format: AudioFormat) -> None:
+        self._format = audio_format
+        self._converter = Converter(audio_format.sample_rate, audio_format.channels)
+        self._rest = self._head = b""
+
+    def push(self, chunk: bytes, *, drain: bool = False) -> Floats:
+        encoding, channels = self._format.encoding, self._format.channels
+        if len(self._head) < HEAD_BYTES:
+            self._head += chunk[:HEAD_BYTES]
+            if name := container_name(self._head):
+                raise AudioError(
+                    f"this is a {name} file, not raw {encoding} audio; decode it, or use streamd transcribe"
+                )
+        data = self._rest + chunk
+        whole = len(data) - len(data) % (SAMPLE_BYTES[encoding] * channels)
+        data, self._rest = data[:whole], data[whole:]
+        samples: Floats
+        if encoding == "s16le":
+            samples = np.frombuffer(data, "<i2").astype(np.float32) / np.float32(32768)
+        elif encoding == "f32le":
+            samples = np.frombuffer(data, "<f4")
+        else:
+            samples = _G711[encoding][np.frombuffer(data, np.uint8)]
+        return self._converter.push(samples.reshape(-1, channels), drain=drain)

@@ -1,0 +1,38 @@
+"""A preallocated ring of samples, addressed by position in the stream."""
+
+import numpy as np
+
+from streamd.audio import Floats
+
+
+class RingBuffer:
+    """Holds the samples from `start` to `end`. It never overwrites one that has not been discarded."""
+
+    def __init__(self, capacity_samples: int) -> None:
+        self._data = np.zeros(capacity_samples, np.float32)
+        self.start = 0
+        self.end = 0
+
+    @property
+    def free(self) -> int:
+        return len(self._data) - (self.end - self.start)
+
+    def write(self, samples: Floats) -> None:
+        if len(samples) > self.free:
+            raise OverflowError(f"{len(samples)} samples do not fit in {self.free}")
+        offset = self.end % len(self._data)
+        head = min(len(samples), len(self._data) - offset)
+        self._data[offset : offset + head] = samples[:head]
+        self._data[: len(samples) - head] = samples[head:]
+        self.end += len(samples)
+
+    def read(self, start: int, end: int) -> Floats:
+        """A copy, which another thread may keep."""
+        if not self.start <= start <= end <= self.end:
+            raise IndexError(f"samples {start} to {end} are outside {self.start} to {self.end}")
+        offset = start % len(self._data)
+        head = self._data[offset : offset + end - start]
+        return np.concatenate([head, self._data[: end - start - len(head)]])
+
+    def discard(self, before: int) -> None:
+        self.start = max(self.start, min(before, self.end))

@@ -1,0 +1,63 @@
+"""Every failure that streamd explains: a stable code, and a message with the cause and the remedy."""
+
+
+class StreamdError(Exception):
+    """The root of the tree. `code` is what a client sees in an `error` message."""
+
+    code = "internal"
+    retry_after_s: int | None = None  # set where trying again can help
+
+
+class SettingsError(StreamdError):
+    """A setting, flag or stream parameter is unknown or out of range."""
+
+    code = "bad_parameter"
+
+
+class AudioError(StreamdError):
+    """Audio cannot be read, or can be read only in part."""
+
+    code = "bad_audio"
+
+
+class ProtocolError(StreamdError):
+    """A client sent something that the protocol does not allow."""
+
+    code = "bad_message"
+
+
+class ModelError(StreamdError):
+    """A model cannot be fetched, loaded or run."""
+
+    code = "model_failed"
+
+
+class CapacityError(StreamdError):
+    """There is no room for another stream."""
+
+    code = "over_capacity"
+    retry_after_s = 5
+
+
+class ServerError(StreamdError):
+    """A daemon cannot listen, or cannot be reached."""
+
+    code = "server"
+
+
+class ShutdownError(StreamdError):
+    """The daemon is stopping."""
+
+    code = "shutting_down"
+    retry_after_s = 5
+
+
+class ClosedError(StreamdError):
+    """The stream or its engine has already ended."""
+
+    code = "closed"
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error as one short line, to quote inside ours."""
+    return " ".join(str(error).split())[:400] or type(error).__name__

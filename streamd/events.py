@@ -1,0 +1,80 @@
+"""What a stream reports. Times are seconds of audio since the stream began."""
+
+import json
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """A word with its punctuation; in scripts without spaces, a character or a few."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    """Opens a connection."""
+
+    stream: str
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """The open segment so far. `stable` is a prefix of `text` that only grows."""
+
+    segment: int
+    text: str
+    stable: str
+    audio_end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Final:
+    """Closes a segment. `text` begins with the last `stable`, and is empty if the partials came to nothing."""
+
+    segment: int
+    text: str
+    start: float
+    end: float
+    language: str
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Audio was lost before it reached the engine."""
+
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    """A `StreamdError`, as a client sees it."""
+
+    code: str
+    message: str
+    retry_after: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Flushed:
+    """Answers a flush, after any `Final` that it caused."""
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The last event of a stream that ended normally."""
+
+
+Event = Ready | Partial | Final | Gap | Error | Flushed | Done
+
+
+def to_json(event: Event) -> str:
+    """The event as a message of the WebSocket protocol."""
+    fields = {name: value for name, value in asdict(event).items() if value is not None}
+    return json.dumps({"type": type(event).__name__.lower(), **fields}, ensure_ascii=False)
