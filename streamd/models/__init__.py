@@ -1,0 +1,1 @@
+"""Model families behind one contract, and the voice detector."""

@@ -1,0 +1,54 @@
+"""What the engine asks of a model family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from streamd.audio import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """The next audio of a stream. The engine leaves out long pauses, so a model counts only the samples it is given."""
+
+    samples: Floats
+    speech: Floats  # for each sample, the chance that it is speech
+    pause_samples: int  # how much was left out just before this chunk
+    closes: bool  # whether every word must be settled now, because the segment ends here
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A word as decoded: `text` keeps its leading space, so that joining pieces gives the transcript."""
+
+    text: str
+    start_sample: int
+    end_sample: int
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """The result of a step. `settled` follows the words of earlier updates and is never revised."""
+
+    settled: list[Piece]
+    tentative: list[Piece]
+    language: str
+
+
+State = TypeVar("State")
+
+
+class Model(Protocol[State]):
+    """`step` runs on worker threads, several at once but never twice for one state. The rest runs on the event loop."""
+
+    name: str
+
+    def open(self, slot: int, language: str, prompt: str) -> State:
+        """A new stream's state, which owns `slot` of the model's pools until the engine gives it to another.
+
+        Raises `SettingsError` for a language or a prompt that the model cannot take.
+        """
+
+    def step(self, batch: Sequence[tuple[State, Chunk]]) -> list[Update]:
+        """Advance each stream by its chunk."""

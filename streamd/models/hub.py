@@ -1,0 +1,37 @@
+"""Finds a model's files: a folder as given, or a hub repository, which is downloaded once."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.errors import LocalEntryNotFoundError
+
+from streamd.errors import ModelError, one_line
+
+log = logging.getLogger(__name__)
+
+# A repository often holds its weights several times over, in formats that are of no use here.
+_MODEL_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*.safetensors")
+
+
+def fetch(name: str, patterns: Sequence[str] = _MODEL_FILES) -> Path:
+    """The folder that holds `name`. The network is used only when the local copy is missing or not whole."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return folder
+    if name.count("/") != 1 or name.startswith((".", "/", "~")):
+        raise ModelError(f"model {name!r} is neither a folder nor a hub id such as openai/whisper-base")
+    try:
+        with suppress(LocalEntryNotFoundError):
+            folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=True))
+            # Another program may have fetched only the configuration.
+            if any(path.suffix in (".safetensors", ".onnx") for path in folder.rglob("*")):
+                return folder
+        log.info("downloading %s", name)
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
+    except Exception as error:  # the hub client lets its HTTP library's errors through
+        raise ModelError(
+            f"cannot download {name}: check the name and the network, or give a folder ({one_line(error)})"
+        ) from error

@@ -1,0 +1,1 @@
+"""Whisper as a streaming model. docs/whisper.md explains the method."""

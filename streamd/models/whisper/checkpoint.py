@@ -1,0 +1,100 @@
+"""A Whisper checkpoint in the `transformers` layout: its sizes and its weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy to read bfloat16 weights)
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from streamd.audio import Floats
+from streamd.errors import ModelError, one_line
+
+_SHARD_INDEX = "model.safetensors.index.json"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {one_line(error)}") from error
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} does not hold a JSON object")
+    return content
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The sizes of the encoder or the decoder."""
+
+    layers: int
+    heads: int
+    head_width: int
+    positions: int
+
+
+class Checkpoint:
+    """Reads weights one at a time, so that building graphs takes little memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        config = read_json(folder / "config.json")
+        if config.get("model_type") != "whisper":
+            raise ModelError(f"{folder} holds no Whisper checkpoint in the transformers layout")
+        generation = folder / "generation_config.json"
+        if generation.exists():
+            config |= {key: value for key, value in read_json(generation).items() if value is not None}
+        try:
+            self.mel_bins: int = config["num_mel_bins"]
+            self.width: int = config["d_model"]
+            self.encoder = self._stack(config, "encoder", config["max_source_positions"])
+            self.decoder = self._stack(config, "decoder", config["max_target_positions"])
+            self.multilingual: bool = config.get("is_multilingual", config["vocab_size"] >= 51_865)
+        except KeyError as error:
+            raise ModelError(f"{folder / 'config.json'} lacks {error}") from error
+        self.suppressed: list[int] = config.get("suppress_tokens") or []
+        self.alignment_heads = self._alignment_heads(config.get("alignment_heads") or [])
+        self.files = self._weight_files()
+        self._homes: dict[str, tuple[Path, str]] = {}
+        for path in self.files:
+            try:
+                with safe_open(path, "numpy") as file:
+                    self._homes |= {key.removeprefix("model."): (path, key) for key in file.keys()}  # noqa: SIM118
+            except (OSError, SafetensorError) as error:
+                raise ModelError(f"cannot read {path}; fetch it again ({one_line(error)})") from error
+
+    def _stack(self, config: dict[str, Any], side: str, positions: int) -> Stack:
+        heads = config[f"{side}_attention_heads"]
+        return Stack(config[f"{side}_layers"], heads, self.width // heads, positions)
+
+    def _alignment_heads(self, listed: list[list[int]]) -> list[tuple[int, int]]:
+        """The (layer, head) pairs that follow the audio. A distilled model may list its teacher's, or none."""
+        layers, heads = self.decoder.layers, self.decoder.heads
+        if listed and all(layer < layers and head < heads for layer, head in listed):
+            return [(layer, head) for layer, head in listed]
+        return [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
+
+    def _weight_files(self) -> list[Path]:
+        if (self.folder / "model.safetensors").exists():
+            return [self.folder / "model.safetensors"]
+        if (self.folder / _SHARD_INDEX).exists():
+            shards = read_json(self.folder / _SHARD_INDEX).get("weight_map", {}).values()
+            return [self.folder / name for name in sorted(set(shards))]
+        raise ModelError(f"{self.folder} has no model.safetensors; save the checkpoint again with transformers")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._homes
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._homes:
+            raise ModelError(f"the checkpoint in {self.folder} lacks the weight {name}")
+        path, key = self._homes[name]
+        with safe_open(path, "numpy") as file:
+            return np.asarray(file.get_tensor(key), np.float32)
+
+    def identity(self) -> list[object]:
+        """Changes whenever the weights or the sizes do, without reading gigabytes."""
+        files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
+        return [files, self.encoder, self.decoder, self.alignment_heads]

@@ -1,0 +1,151 @@
+"""Builds Whisper's three graphs from a checkpoint.
+
+A row is one encoder position or one token. Rows name their own positions and cells, and read older
+cells through a page table, so the same graphs serve a whole window, a frozen past and any batch.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from streamd.models.whisper.checkpoint import Checkpoint
+from streamd.models.whisper.layers import MASKED, PAGE_CELLS, Layers, Precision, blocks_per_page
+from streamd.models.whisper.vocabulary import Vocabulary
+from streamd.runtime.graph import ints
+
+VERSION = 1
+"""Raise this when a graph changes, so that caches are rebuilt."""
+
+STEM_FRAMES = 5
+"""Position p is computed from the frames 2p - 2 to 2p + 2."""
+
+_PEAK_SMOOTHING = 5  # positions
+
+
+def build_graphs(folder: Path, checkpoint: Checkpoint, vocabulary: Vocabulary, precision: Precision) -> None:
+    _encoder(Layers(folder / "encoder.onnx", checkpoint, precision))
+    _store(Layers(folder / "store.onnx", checkpoint, precision))
+    _decoder(Layers(folder / "decoder.onnx", checkpoint, precision), vocabulary)
+
+
+def _stem(g: Layers, frames: str, positions: str) -> str:
+    """The two convolutions as products, so that rows need not be neighbours."""
+
+    def convolve(taps: str, name: str) -> str:
+        weight, bias = g.weights(name)
+        return g("Gelu", g.linear(taps, weight.transpose(0, 2, 1).reshape(len(weight), -1), bias, exact=True))
+
+    taps = g("Gather", frames, np.arange(3)[:, None] + np.arange(3), axis=2)
+    hidden = convolve(g("Reshape", taps, ints(0, 0, 3, -1)), "encoder.conv1")
+    # The second convolution pads its input with a zero before position 0.
+    inside = g("Greater", g("Add", g("Unsqueeze", positions, ints(2, 3)), np.arange(3)[:, None]), np.int64(0))
+    hidden = g("Mul", hidden, g.cast(inside, g.dtype))
+    x = convolve(g("Reshape", hidden, ints(0, 0, -1)), "encoder.conv2")
+    return g.enter(x, "encoder", positions)
+
+
+def _encoder(g: Layers) -> None:
+    """Only reads its pool: TensorRT cannot change an input in place, so `store` does that."""
+    encoder, decoder = g.checkpoint.encoder, g.checkpoint.decoder
+    frames = g.input("frames", np.float32, ["batch", "rows", STEM_FRAMES, g.checkpoint.mel_bins])
+    positions = g.input("positions", np.int64, ["batch", "rows"])
+    pages = g.page_blocks(g.input("pages", np.int64, ["batch", "pages"]), encoder)
+    page_bias = g.input("page_bias", np.float32, ["batch", "pages", PAGE_CELLS])
+    row_bias = g.input("row_bias", np.float32, ["batch", "rows"])
+    pool = g.pool("encoder_pool", encoder)
+    bias = g("Concat", g("Reshape", page_bias, ints(0, -1)), row_bias, axis=1)
+    bias = g.cast(g("Unsqueeze", bias, ints(1, 2)), g.dtype)
+
+    x, own = _stem(g, g.cast(frames, g.dtype), positions), []
+    for index in range(encoder.layers):
+        layer = f"encoder.layers.{index}"
+        x, keys_values = g.self_attention(x, layer, encoder, g.read(pool, pages, encoder, index), bias)
+        x = g.feed_forward(x, layer)
+        own += keys_values
+    names = [f"decoder.layers.{index}.encoder_attn.{kind}_proj" for index in range(decoder.layers) for kind in "kv"]
+    cross = g.cast(g.project(x, "encoder.layer_norm", names, decoder), g.pool_dtype)
+    for name, tensor, stack in (("encoder", g("Concat", *own, axis=1), encoder), ("cross", cross, decoder)):
+        g.output(f"{name}_rows", tensor, g.pool_dtype, ["batch", blocks_per_page(stack), "rows", stack.head_width])
+    g.save()
+
+
+def _store(g: Layers) -> None:
+    cells = g.input("cells", np.int64, ["batch", "rows"])
+    for name, stack in (("encoder", g.checkpoint.encoder), ("cross", g.checkpoint.decoder)):
+        rows = g.input(f"{name}_rows", g.pool_dtype, ["batch", blocks_per_page(stack), "rows", stack.head_width])
+        g.write(g.pool(f"{name}_pool", stack), cells, rows, stack)
+    g.save()
+
+
+def _causal_bias(g: Layers, positions: str, pages: str) -> str:
+    """A row sees the cached tokens before the first row, and the rows up to itself."""
+    cached = g("Mul", g("Gather", g("Shape", pages), np.int64(1)), np.int64(PAGE_CELLS))
+    cached = g("Range", np.int64(0), cached, np.int64(1))
+    stale = g("GreaterOrEqual", cached, g("Slice", positions, ints(0), ints(1), ints(1)))
+    keys = g("Concat", g("Where", stale, np.int64(1 << 20), cached), positions, axis=1)
+    hidden = g("Greater", g("Unsqueeze", keys, ints(1, 2)), g("Unsqueeze", positions, ints(1, 3)))
+    return g("Mul", g.cast(hidden, g.dtype), g.dtype(MASKED))
+
+
+def _decoder(g: Layers, vocabulary: Vocabulary) -> None:
+    checkpoint, stack = g.checkpoint, g.checkpoint.decoder
+    tokens, positions, cells = (g.input(name, np.int64, ["batch", "rows"]) for name in ("tokens", "positions", "cells"))
+    pages = g.input("pages", np.int64, ["batch", "pages"])
+    audio_pages = g.page_blocks(g.input("audio_pages", np.int64, ["batch", "audio_pages"]), stack)
+    audio_bias = g.input("audio_bias", np.float32, ["batch", "audio_pages", PAGE_CELLS])
+    audio_bias = g.cast(g("Reshape", audio_bias, ints(0, 1, 1, -1)), g.dtype)
+    wanted = g.input("wanted", np.int64, ["wanted"])  # the rows to score, counted through the batch
+    pool, cross_pool = g.pool("decoder_pool", stack), g.pool("cross_pool", stack)
+    bias, pages = _causal_bias(g, positions, pages), g.page_blocks(pages, stack)
+
+    embeddings = checkpoint["decoder.embed_tokens.weight"][: vocabulary.no_timestamps + 1]
+    x = g.cast(g("Gather", embeddings.astype(g.pool_dtype), tokens), g.dtype)
+    x = g.enter(x, "decoder", positions)
+    own, aligned = [], []
+    for index in range(stack.layers):
+        layer = f"decoder.layers.{index}"
+        x, keys_values = g.self_attention(x, layer, stack, g.read(pool, pages, stack, index), bias)
+        own += keys_values
+        queries = g.project(x, f"{layer}.encoder_attn_layer_norm", [f"{layer}.encoder_attn.q_proj"], stack)
+        audio = g.read(cross_pool, audio_pages, stack, index)
+        x, weights = g.attend(x, f"{layer}.encoder_attn", queries, audio, audio_bias)
+        x = g.feed_forward(x, layer)
+        if heads := [head for at, head in checkpoint.alignment_heads if at == index]:
+            aligned.append(g("Gather", weights, ints(*heads), axis=1))
+    g.write(pool, cells, g("Concat", *own, axis=1), stack)
+
+    if "proj_out.weight" in checkpoint:
+        embeddings = checkpoint["proj_out.weight"][: len(embeddings)]
+    # Softmax ignores what all tokens share, and int8 has more range for the rest without it.
+    embeddings = embeddings - embeddings.mean(axis=0)
+    x = g("Gather", g("Flatten", x, axis=2), wanted)
+    logits = g.normed_linear(x, "decoder.layer_norm", embeddings, np.zeros(len(embeddings), np.float32))
+    _scores(g, g.cast(logits, np.float32), vocabulary)
+    _peaks(g, aligned, audio_bias, wanted)
+    g.save()
+
+
+def _scores(g: Layers, logits: str, vocabulary: Vocabulary) -> None:
+    """Reduce the logits on the device: the best text token, and a few probabilities."""
+    chances = g("Softmax", logits, axis=-1)
+    allowed = np.arange(vocabulary.no_timestamps + 1) < vocabulary.end
+    allowed[vocabulary.suppressed] = False
+    text = g("Mul", chances, allowed.astype(np.float32))
+    token = g("ArgMax", text, axis=1)
+    sound = g("ReduceSum", g("Gather", chances, ints(*vocabulary.sound_marks), axis=1), ints(1))
+    g.output("token", token, np.int64, ["wanted", 1])
+    g.output("chance", g("GatherElements", text, "token", axis=1), np.float32, ["wanted", 1])
+    g.output("sound", sound, np.float32, ["wanted", 1])
+    watched = vocabulary.watched
+    g.output("watched", g("Gather", chances, ints(*watched), axis=1), np.float32, ["wanted", len(watched)])
+
+
+def _peaks(g: Layers, aligned: list[str], audio_bias: str, wanted: str) -> None:
+    """The audio cell that the alignment heads look at most."""
+    weights = g("ReduceSum", g("Concat", *aligned, axis=1), ints(1))
+    # A folded cell counts for a whole run of positions, and would win every peak unless that is divided out.
+    weights = g("Div", weights, g("Exp", g("Relu", audio_bias)))
+    weights = g("Unsqueeze", g("Gather", g("Flatten", weights, axis=3), wanted), ints(1))
+    pads = [_PEAK_SMOOTHING // 2] * 2
+    weights = g("AveragePool", weights, kernel_shape=[_PEAK_SMOOTHING], pads=pads, count_include_pad=1)
+    g.output("peak", g("ArgMax", weights, axis=2, keepdims=0), np.int64, ["wanted", 1])

@@ -1,0 +1,103 @@
+"""Greedy decoding that checks the last hypothesis in one pass, and knows where the audio ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from streamd.models.whisper.requests import Decode, Prediction, Routine
+from streamd.models.whisper.tuning import Tuning
+from streamd.models.whisper.vocabulary import Vocabulary
+from streamd.models.whisper.window import Window
+from streamd.models.whisper.words import Token, is_spoken
+
+_WORD = 20  # positions that a word may last after its token's peak
+_SAME_AUDIO = 3  # peaks this close are one place
+_LOOP_TOKENS = 4
+_TOKENS_PER_POSITION = 0.8  # 40 a second: a fast speaker of a script that takes three tokens a character
+_GUESS_TOKENS = 4  # of the old hypothesis, offered again after a disagreement
+
+
+@dataclass
+class Search:
+    """One pass over a window. `forced` is everything before the open text: prompt, opening and settled tokens."""
+
+    vocabulary: Vocabulary
+    tuning: Tuning
+    window: Window
+    forced: list[int]
+    settled: Sequence[Token]
+    since: int  # the position up to which speech is accounted for
+    closes: bool
+    max_tokens: int
+
+    found: list[Token] = field(default_factory=list)
+
+    def run(self, cached: int, draft: list[int]) -> Routine[Prediction]:
+        """Fill `found`, and return the first prediction. The decoder's cache holds `cached` forced tokens."""
+        audio = self.window.view()
+        budget = 8 + int(_TOKENS_PER_POSITION * (self.window.end - self.since))
+        budget = min(budget, self.max_tokens - len(self.forced) - 1)
+        feed, guess, first = self.forced[cached:], draft, None
+        while True:
+            guess = guess[: budget - len(self.found)]
+            predictions = yield Decode(feed + guess, cached, len(guess) + 1, audio)
+            first = first or predictions[0]
+            for agreed, prediction in enumerate(predictions):
+                if len(self.found) >= budget or not self._take(prediction):
+                    return first
+                if guess[agreed : agreed + 1] != [prediction.token]:
+                    break
+            if not self.closes and self.found[-1].peak >= self.window.end - self.tuning.near_edge:
+                return first
+            cached, feed = cached + len(feed) + agreed, [prediction.token]
+            # One changed token, often a comma, seldom changes those after it.
+            draft = draft[agreed:]
+            skip = (
+                draft.index(prediction.token) + 1 if prediction.token in draft[:3] else is_spoken(self.found[-1].piece)
+            )
+            draft = draft[skip:]
+            guess = draft[:_GUESS_TOKENS]
+
+    def _take(self, prediction: Prediction) -> bool:
+        """Add the predicted token, unless the text ends here."""
+        window, piece = self.window, self.vocabulary.pieces[prediction.token]
+        token = Token(prediction.token, piece, prediction.chance, window.start + prediction.peak)
+        # Where a sound follows the words, the text ends. Whether it opens with one is for the gate to judge.
+        if max(prediction.end_chance, prediction.sound_chance * bool(self.found)) > prediction.chance:
+            token = token._replace(chance=prediction.chance / max(1 - prediction.end_chance, 1e-6))
+            if not self._speech_remains(token):
+                return False
+        if is_spoken(piece) and not self._is_heard(token):
+            return False
+        self.found.append(token._replace(peak=min(token.peak, window.end)))
+        if self._loops():
+            del self.found[-_LOOP_TOKENS:]
+            return False
+        return True
+
+    def _speech_remains(self, token: Token) -> bool:
+        """Whether to overrule the end of text: the runner-up is credible, and looks at speech that has no words yet."""
+        spoken = [each.peak for each in self.found[-4:] if is_spoken(each.piece)]
+        since = max([self.since, *spoken])
+        unexplained = len(self.window.voiced(since + _WORD, self.window.end))
+        return unexplained >= 15 and token.chance >= 0.25 and token.peak > since + _SAME_AUDIO
+
+    def _is_heard(self, token: Token) -> bool:
+        """Whisper finishes a cut sentence by guessing, while it attends to the end of the audio or past it."""
+        if not self.closes:
+            return token.peak < self.window.end - self.tuning.edge
+        return token.peak < self.window.end or not token.piece.startswith(b" ") or token.chance >= 0.5
+
+    def _loops(self) -> bool:
+        """Whether the last tokens were each given before for the same audio. A real repetition has new audio."""
+        if len(self.found) < _LOOP_TOKENS:
+            return False
+        tokens = [*self.settled, *self.found]
+        last = tokens[-_LOOP_TOKENS:]
+        return any(
+            all(
+                old.id == new.id and (new.peak - old.peak <= _SAME_AUDIO or not is_spoken(new.piece))
+                for old, new in zip(tokens[start:], last, strict=False)
+            )
+            for start in range(len(tokens) - _LOOP_TOKENS)
+            if tokens[start].id == last[0].id
+        )

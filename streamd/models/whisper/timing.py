@@ -1,0 +1,69 @@
+"""Where words lie in the audio, and so where a window may be cut. All in positions, 50 to the second."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from streamd.models.contract import Piece
+from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
+from streamd.models.whisper.window import Window
+from streamd.models.whisper.words import TokenWord
+
+_WORD_TAIL = 25  # how long a word usually lasts, at most, after its last token's peak
+_LONGEST_TAIL = 40
+_CUT_CHOICE = 200  # how much more than the least a restart may keep, to get a better cut
+MAX_WINDOW_TOKENS = 120
+
+
+def word_end(word: TokenWord, following: TokenWord | None, window: Window) -> int:
+    """The latest that `word` can end."""
+    return min(following.start if following else window.end, word.last_peak + _WORD_TAIL)
+
+
+def pieces(words: Sequence[TokenWord], window: Window, floor: int) -> list[Piece | None]:
+    """Each word with its times, from `floor` on; None for punctuation whose word is already out."""
+    timed: list[Piece | None] = []
+    end = floor
+    for word, following in zip(words, [*words[1:], None], strict=False):
+        if not word.letters and not (word.text.startswith(" ") and word.text.strip(" .")):
+            timed.append(None)
+            continue
+        start, limit = min(max(end, word.start), window.end), word_end(word, following, window)
+        voiced = window.voiced(start, limit)
+        end = max(min(start + 2, window.end), int(voiced[-1]) + 1 if len(voiced) else limit)
+        timed.append(Piece(word.text, start * POSITION_SAMPLES, end * POSITION_SAMPLES, word.confidence))
+    return timed
+
+
+def wordless_stretch(
+    words: Sequence[TokenWord], window: Window, since: int, least: int, least_at_end: int
+) -> tuple[int, int] | None:
+    """The first stretch with `least` voiced positions and no word: how many words come before it, and its start."""
+    peak = since
+    for count, word in enumerate([*words, None]):
+        tail = _LONGEST_TAIL if peak > window.start else 0
+        if len(window.voiced(peak + tail, word.start if word else window.end)) >= (least if word else least_at_end):
+            return count, window.quietest(peak + 4, peak + tail) if tail else peak
+        peak = max(peak, word.last_peak) if word else peak
+    return None
+
+
+def best_cut(
+    settled: Sequence[TokenWord], after: Sequence[TokenWord], window: Window, tuning: Tuning, earliest: int
+) -> tuple[int, int] | None:
+    """Where to restart a window, and how many settled tokens lie after that. Pauses and sentence ends are best."""
+    latest = window.end - tuning.keep
+    earliest = max(earliest, latest - _CUT_CHOICE, window.start)
+    kept = sum(len(word.tokens) for word in settled)
+    choices = []
+    for word, following in pairwise([*settled, *after[:1]]):
+        kept -= len(word.tokens)
+        peak, start = word.last_peak, following.start
+        if start > earliest and kept <= MAX_WINDOW_TOKENS // 2:
+            pause = max(0, start - peak) - len(window.voiced(peak, start))
+            mark = 20 * word.text.endswith(tuple(".?!。？！")) + 8 * word.text.endswith(tuple(",，;"))
+            merit = min(pause, 20) + mark - 0.5 * max(0, start - latest) - 0.03 * (window.end - start)
+            choices.append((merit, max(peak + 2, start - 12), max(peak + 3, start + 2), kept))
+    if not choices:
+        return None
+    _, first, last, kept = max(choices)
+    return window.quietest(first, last), kept

@@ -1,0 +1,80 @@
+"""Whisper's tokens: their bytes, the special ones, and where words begin."""
+
+import re
+from functools import cached_property
+from itertools import count
+
+from tokenizers import CompiledTokenizer, Tokenizer, models, pre_tokenizers
+
+from streamd.errors import ModelError
+from streamd.models.whisper.checkpoint import Checkpoint, read_json
+
+# Whisper opens a description of a sound, such as "[Music]" or "(coughs)", with one of these.
+_SOUND_MARKS = tuple(mark.encode() for mark in "([*♪")
+
+
+def _byte_of_character() -> dict[int, int]:
+    """Byte-level BPE writes a printable byte as itself, and the others as the characters from U+0100 on."""
+    spare = count(256)
+    return {(byte if chr(byte).isprintable() and byte != 32 else next(spare)): byte for byte in range(256)}
+
+
+class Vocabulary:
+    """Text tokens are the ids below `end`."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._folder = checkpoint.folder
+        ids = self._read_ids()
+        try:
+            self.end, self.start = ids["<|endoftext|>"], ids["<|startoftranscript|>"]
+            self.previous, self.no_timestamps = ids["<|startofprev|>"], ids["<|notimestamps|>"]
+            self._transcribe = ids["<|transcribe|>"]
+            self.no_speech = ids.get("<|nospeech|>") or ids["<|nocaptions|>"]
+        except KeyError as error:
+            raise ModelError(f"the tokenizer in {self._folder} lacks the token {error}") from error
+        self._multilingual = checkpoint.multilingual
+        tags = {name[2:-2]: token for name, token in ids.items() if re.fullmatch(r"<\|[a-z]{2,3}\|>", name)}
+        self.languages = tags if self._multilingual else {"en": tags["en"]}
+        self.pieces = [b""] * self.end
+        alphabet = _byte_of_character()
+        for name, token in ids.items():
+            if token < self.end:
+                self.pieces[token] = name.translate(alphabet).encode("latin-1")
+        self.sound_marks = [token for token, piece in enumerate(self.pieces) if piece.strip().startswith(_SOUND_MARKS)]
+        self.suppressed = sorted({token for token in checkpoint.suppressed if token < self.end} | {*self.sound_marks})
+
+    def _read_ids(self) -> dict[str, int]:
+        if (self._folder / "tokenizer.json").exists():
+            content = read_json(self._folder / "tokenizer.json")
+            return {**content["model"]["vocab"], **{added["content"]: added["id"] for added in content["added_tokens"]}}
+        if not (self._folder / "merges.txt").exists():
+            raise ModelError(
+                f"{self._folder} has no tokenizer.json; copy it from the model that this one was tuned from"
+            )
+        return read_json(self._folder / "vocab.json") | read_json(self._folder / "added_tokens.json")
+
+    @cached_property
+    def _tokenizer(self) -> CompiledTokenizer:
+        if (self._folder / "tokenizer.json").exists():
+            return Tokenizer.from_file(str(self._folder / "tokenizer.json")).compile()
+        tokenizer = Tokenizer(models.BPE.from_file(str(self._folder / "vocab.json"), str(self._folder / "merges.txt")))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        return tokenizer.compile()
+
+    def encode(self, text: str) -> list[int]:
+        """Text tokens only: what looks like a special token is spelt out."""
+        if not text.strip():
+            return []
+        text = " " + " ".join(text.split())
+        encoding = self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True)
+        return [token for token in encoding.ids if token < self.end]
+
+    def opening(self, language: str) -> list[int]:
+        """The tokens that ask for a transcript without timestamps."""
+        task = [self.languages[language], self._transcribe] if self._multilingual else []
+        return [self.start, *task, self.no_timestamps]
+
+    @property
+    def watched(self) -> list[int]:
+        """The tokens whose probability the decoder always reports."""
+        return [self.end, self.no_speech, *self.languages.values()]

@@ -1,0 +1,122 @@
+"""The stretch of audio that Whisper sees, and which of its positions must be encoded next."""
+
+import numpy as np
+
+from streamd.audio import Floats
+from streamd.audio.mel import DYNAMIC_RANGE, LOG_FLOOR, LogMel, normalise
+from streamd.models.whisper.graphs import STEM_FRAMES
+from streamd.models.whisper.layers import MASKED, PAGE_CELLS
+from streamd.models.whisper.network import pages_for
+from streamd.models.whisper.requests import Encode, View
+from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
+
+_QUIETEST_PEAK = 0.0  # quieter audio is raised to this log-mel peak, about that of speech at -35 dBFS
+_SPEECH = 0.5
+
+
+def _fold_runs(positions: int, tuning: Tuning) -> int:
+    return -(-positions // tuning.fold_run) if tuning.fold_run else 0
+
+
+def audio_cells(positions: int, tuning: Tuning) -> int:
+    """The cells that a window needs: one for each position, then the fold's, on pages of their own."""
+    return (pages_for(positions) + pages_for(_fold_runs(positions, tuning))) * PAGE_CELLS
+
+
+class Window:
+    """Positions in arguments and attributes count from the start of the stream's heard audio."""
+
+    def __init__(self, mel_bins: int, positions: int, tuning: Tuning) -> None:
+        self._tuning, self._size = tuning, positions
+        self._log_mel = LogMel(mel_bins)
+        self._frames: Floats = np.zeros((0, mel_bins), np.float32)
+        self._speech: Floats = np.zeros(0, np.float32)  # by position; it may run a little past the frames
+        self._samples = 0
+        self._bias = np.full(audio_cells(positions, tuning), MASKED, np.float32)
+        self._fold_cell = pages_for(positions) * PAGE_CELLS
+        self._runs = np.arange(_fold_runs(positions, tuning)) * tuning.fold_run
+        self.start = 0
+        self._encoded = self._frozen = self._last_deep = 0  # these count from `start`
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self._frames) // 2
+
+    @property
+    def capacity(self) -> int:
+        return self._size - self._tuning.silence
+
+    def append(self, samples: Floats, speech: Floats) -> None:
+        self._frames = np.concatenate([self._frames, self._log_mel.push(samples)])
+        self._speech = np.concatenate([self._speech, speech[-self._samples % POSITION_SAMPLES :: POSITION_SAMPLES]])
+        self._samples += len(samples)
+
+    def restart(self, start: int) -> None:
+        """Forget the audio before `start`. The rest moves to new positions, so all of it is encoded afresh."""
+        dropped = min(max(start, self.start), self.end) - self.start
+        self._frames, self._speech = self._frames[2 * dropped :], self._speech[dropped:]
+        self.start += dropped
+        self._encoded = self._frozen = self._last_deep = 0
+
+    def voiced(self, start: int, end: int) -> np.ndarray[tuple[int], np.dtype[np.intp]]:
+        """The positions from `start` to `end` that the voice detector took for speech."""
+        start = max(start, self.start)
+        return start + np.flatnonzero(self._speech[start - self.start : max(end - self.start, 0)] >= _SPEECH)
+
+    def quietest(self, start: int, end: int) -> int:
+        """The best place to cut, from `start` up to `end`."""
+        start = min(max(start, self.start), self.end)
+        frames = self._frames[2 * (start - self.start) : 2 * (max(start, end) - self.start)]
+        return start + int(frames.mean(axis=1).argmin()) // 2 if len(frames) else start
+
+    def encode(self, *, deep: bool) -> tuple[Encode, bool]:
+        """The rows that bring the encoder's state up to date, and whether they are all that is not frozen."""
+        tuning, length = self._tuning, self.end - self.start
+        first = max(0, self._encoded - tuning.overlap)
+        deep = deep or not self._encoded or length - self._last_deep >= tuning.deep_every
+        if deep:
+            first = min(first, self._frozen)
+            self._frozen, self._last_deep = max(0, length - tuning.freeze_after), length
+        afresh, self._encoded = deep and first == 0, length
+
+        real = min(length + tuning.silence, self._size) if tuning.fold_run else self._size
+        positions = cells = np.arange(first, real)
+        self._bias[:] = MASKED
+        self._bias[:real] = 0
+        # The rest of the padding is folded: the middle of each run stands for what the audio has left of it.
+        ends = np.minimum(self._runs + tuning.fold_run, self._size)
+        left = ends - np.maximum(self._runs, real)
+        live = np.flatnonzero(left > 0)
+        self._bias[self._fold_cell + live] = np.log(left[live])
+        audio_rows = len(positions)
+        if afresh:
+            positions = np.concatenate([positions, (self._runs + ends)[live] // 2])
+            cells = np.concatenate([cells, self._fold_cell + live])
+        past = self._bias.copy()
+        past[cells] = MASKED
+        frames = self._stem_frames(first, audio_rows, len(positions))
+        return Encode(frames, positions, cells, self._bias[cells], _view(past)), deep
+
+    def _stem_frames(self, first: int, audio_rows: int, rows: int) -> Floats:
+        """Normalised frames for the rows from `first` on; rows past `audio_rows` are silence."""
+        peak = float(self._frames.max(initial=LOG_FLOOR))
+        gain = min(max(_QUIETEST_PEAK - peak, 0), DYNAMIC_RANGE)
+        indices = 2 * (first + np.arange(audio_rows))[:, None] + np.arange(STEM_FRAMES) - STEM_FRAMES // 2
+        heard = (indices >= 0) & (indices < len(self._frames))
+        frames = np.full((rows, STEM_FRAMES, self._frames.shape[1]), LOG_FLOOR, np.float32)
+        frames[:audio_rows][heard] = self._frames[indices[heard]] + np.float32(gain)
+        frames = normalise(frames, peak + gain)
+        frames[:audio_rows][(indices < 0) | (indices >= 2 * self._size)] = 0  # the first convolution's padding
+        return frames
+
+    def view(self, since: int = 0) -> View:
+        """What the decoder attends to. Its cells begin with the window's positions, unless `since` hides some."""
+        bias = self._bias.copy()
+        bias[: max(since - self.start, 0)] = MASKED
+        return _view(bias)
+
+
+def _view(bias: Floats) -> View:
+    by_page = bias.reshape(-1, PAGE_CELLS)
+    pages = np.flatnonzero((by_page > MASKED).any(axis=1))
+    return View(pages, by_page[pages])
