@@ -1,0 +1,82 @@
+# Every setting, with its default. Use a copy with `streamd COMMAND --config FILE`.
+# A flag overrides a variable (STREAMD_ and the name in capitals), which overrides the file.
+# An empty value means the default.
+
+# --- Recognition ---
+
+# A hub id or a folder. See docs/models.md.
+model: openai/whisper-base
+
+# A code such as en or de, or auto to detect it. A stream may ask for its own.
+language: auto
+
+# Names and terms that the speech may hold, spelt as you want them. A stream may give its own.
+prompt: ""
+
+# The least time between partials, from 64 to 10000. Lower shows words sooner and uses more CPU.
+# Under load the spacing widens by itself.
+update_ms: 320
+
+# Whether a pause ends a segment. If not, the model hears all the audio, and a segment ends
+# only on flush or end, or at 30 s.
+endpointing: true
+
+# The pause that ends a segment, from 100 to 30000. The model keeps its context across short ones.
+endpoint_ms: 600
+
+# --- Hardware ---
+
+# auto, tensorrt, cuda or cpu. auto takes the best one that loads.
+provider: auto
+
+# Whisper's weights: auto, int8, float16 or float32. auto is int8 on a CPU and float16 on a GPU.
+precision: auto
+
+# Cores to use. The default is every physical core that the process may use.
+threads:
+
+# Streams that may be open at once; more are refused. The default is estimated from the model's
+# speed at start-up.
+max_streams:
+
+# Silero VAD as an ONNX file. The default is the one in the silero-vad package, else the hub's.
+vad_model:
+
+# Where built graphs are kept; safe to delete. The default is the user's cache folder.
+# Downloads go to the Hugging Face cache, which HF_HOME moves.
+cache_dir:
+
+# --- The daemon ---
+
+# Any address but loopback needs `token` or `allow_anonymous`.
+host: 127.0.0.1
+
+# 0 takes any free port.
+port: 8765
+
+# What clients must present. It has no flag, because other users can read a command line.
+token:
+
+# Serve other machines with no token.
+allow_anonymous: false
+
+# Sites whose pages may connect, such as https://captions.example.org. In a variable, separate them with commas.
+allowed_origins: []
+
+# Names by which a daemon with no token may be reached, besides localhost and addresses.
+allowed_hosts: []
+
+# A PEM certificate chain and its key, for wss:// and https://.
+tls_cert:
+tls_key:
+
+# Open connections of any kind, past which a new stream is refused at its handshake.
+max_connections: 4096
+
+# --- Logs ---
+
+# text or json.
+log_format: text
+
+# debug, info, warning or error. No level logs audio, transcripts or tokens.
+log_level: info

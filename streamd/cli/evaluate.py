@@ -1,0 +1,46 @@
+"""`streamd eval`"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from streamd.cli.options import settings_from, shared_options, update_option
+from streamd.cli.tables import print_rows, spread
+
+
+@click.command("eval")
+@click.argument("manifest", type=click.Path(path_type=Path))
+@click.option("--partials/--no-partials", default=True, help="Decode as a live stream does, or as transcribe does.")
+@click.option(
+    "--format", "kind", type=click.Choice(["text", "json"]), default="text", help="JSON adds the transcripts."
+)
+@update_option
+@shared_options
+def command(manifest: Path, partials: bool, kind: str, **flags: Any) -> None:
+    """Measure errors, word delay, flicker and CPU on the recordings in MANIFEST."""
+    from streamd.engine.loading import load
+    from streamd.measure.evaluation import evaluate
+    from streamd.measure.manifest import read_manifest
+
+    language, settings = flags["language"], settings_from(flags)
+    items = read_manifest(manifest)
+    loaded = load(settings)
+    progress = tqdm(items, unit="recording", leave=False, disable=None)
+    figures, transcripts = evaluate(loaded, settings, progress, partials=partials, language=language)
+    if kind == "json":
+        click.echo(json.dumps({**figures, "transcripts": transcripts}, ensure_ascii=False))
+        return
+    rate = "no reference words" if figures["error_rate"] is None else f"{figures['error_rate']}%"
+    print_rows(
+        [
+            ("recordings", f"{figures['recordings']} ({figures['audio_s']} s)"),
+            ("error rate", f"{rate} ({figures['errors']} errors in {figures['reference_words']} words)"),
+            ("word shown delay", spread(figures["shown_s"])),
+            ("word fixed delay", spread(figures["fixed_s"])),
+            ("flicker", f"{figures['flicker']} words erased per word"),
+            ("CPU", f"{figures['cpu_per_audio_s']} s per second of audio"),
+        ]
+    )

@@ -1,0 +1,47 @@
+"""The flags that commands share, and how they become settings."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from streamd import logs
+from streamd.config import Settings, load_settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SHARED = [
+    click.option("--config", type=click.Path(path_type=Path), help="A settings file; config.yaml shows every key."),
+    click.option("--model", help="A hub id or a folder.  [default: openai/whisper-base]"),
+    click.option("--language", help="A code such as en or de.  [default: auto]"),
+    click.option("--prompt", help="Names and terms that the speech may hold."),
+    click.option("--provider", type=click.Choice(["auto", "tensorrt", "cuda", "cpu"]), help="Where the model runs."),
+    click.option("--endpointing/--no-endpointing", default=None, help="Whether a pause ends a segment."),
+    click.option("--threads", type=int, help="Cores to use.  [default: all]"),
+]
+
+update_option = click.option("--update-ms", type=int, help="The least time between partials.  [default: 320]")
+
+
+def shared_options(command: Command) -> Command:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command
+
+
+def settings_from(flags: dict[str, Any]) -> Settings:
+    """Also sets up logging."""
+    logs.configure("info", "text")
+    settings = load_settings(flags.pop("config"), **flags)
+    logs.configure(settings.log_level, settings.log_format)
+    return settings
+
+
+def for_one_stream(settings: Settings) -> Settings:
+    """With one slot, all the cores work on each of its steps."""
+    return settings.model_copy(update={"max_streams": 1})
+
+
+def complain(message: str) -> None:
+    click.echo(f"streamd: error: {logs.printable(message)}", err=True)

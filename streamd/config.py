@@ -1,0 +1,126 @@
+"""Settings: flags over `STREAMD_*` variables over a file over these defaults. config.yaml explains each."""
+
+import difflib
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+
+from streamd.errors import SettingsError, one_line
+
+log = logging.getLogger(__name__)
+
+MAX_PROMPT_CHARACTERS = 4_000
+_PREFIX = "STREAMD_"
+_UNSET = ("", "~", "null")
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+]
+
+
+class Settings(BaseModel):
+    """Raises `SettingsError` for an unknown name or a bad value."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, validate_default=True)
+
+    model: str = Field("openai/whisper-base", min_length=1)
+    language: str = "auto"
+    prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)
+    update_ms: int = Field(320, ge=64, le=10_000)
+    endpointing: bool = True
+    endpoint_ms: int = Field(600, ge=100, le=30_000)
+
+    provider: Literal["auto", "tensorrt", "cuda", "cpu"] = "auto"
+    precision: Literal["auto", "int8", "float16", "float32"] = "auto"
+    threads: int | None = Field(None, ge=1, le=1_024)
+    max_streams: int | None = Field(None, ge=1, le=4_096)
+    vad_model: UserPath | None = None
+    cache_dir: UserPath = Field(default_factory=lambda: platformdirs.user_cache_path("streamd"))
+
+    host: str = Field("127.0.0.1", min_length=1)
+    port: int = Field(8765, ge=0, le=65_535)
+    token: SecretStr | None = None
+    allow_anonymous: bool = False
+    allowed_origins: Names = ()
+    allowed_hosts: Names = ()
+    tls_cert: UserPath | None = None
+    tls_key: UserPath | None = None
+    max_connections: int = Field(4_096, ge=1)
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def __init__(self, **values: Any) -> None:
+        for name in values.keys() - type(self).model_fields.keys():
+            raise SettingsError(f"unknown setting {name!r}; {suggest(name, type(self).model_fields)}")
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise SettingsError(f"setting {fault['loc'][0]}: {fault['msg'].lower()}") from None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Advice for a name that is not one of `known`."""
+    close = difflib.get_close_matches(name[:80].lower().replace("-", "_"), list(known), n=1)
+    return f"did you mean {close[0]!r}?" if close else f"the known ones are {', '.join(known)}"
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        # Every value is read as text, or YAML would take Norwegian's `no` for false.
+        root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from error
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{path} is not valid YAML in UTF-8: {one_line(error)}") from error
+    if root is None or root.value == "":
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise SettingsError(f"{path} must hold lines of the form 'name: value'")
+    values: dict[str, Any] = {}
+    for key, node in root.value:
+        name, place = str(key.value), f"{path}, line {key.start_mark.line + 1}"
+        if name in values:
+            raise SettingsError(f"{place}: {name} is set twice")
+        unset = not getattr(node, "style", None) and node.value in _UNSET and name in Settings.model_fields
+        values[name] = None if unset else yaml.constructor.BaseConstructor().construct_document(node)
+        if not unset:
+            _check(name, values[name], place)
+    return values
+
+
+def _from_environment() -> dict[str, Any]:
+    values = {}
+    for variable, value in os.environ.items():
+        name = variable.removeprefix(_PREFIX).lower()
+        if not variable.startswith(_PREFIX) or not value:
+            continue
+        # Kubernetes sets STREAMD_PORT=tcp://... and more of its own for a service named streamd.
+        if value.startswith("tcp://") or name.startswith(("service_", "port_")):
+            continue
+        if name in Settings.model_fields:
+            _check(name, value, variable)
+            values[name] = value
+        else:
+            log.warning("%s is not a setting and has no effect; %s", variable, suggest(name, Settings.model_fields))
+    return values
+
+
+def _check(name: str, value: object, place: str) -> None:
+    try:
+        Settings(**{name: value})
+    except SettingsError as error:
+        raise SettingsError(f"{place}: {error}") from None
+
+
+def load_settings(path: Path | str | None = None, **overrides: Any) -> Settings:
+    """Merge the file at `path`, the environment and `overrides`. An override of None is left out."""
+    layers: list[Mapping[str, Any]] = [_from_file(Path(path)) if path else {}, _from_environment(), overrides]
+    return Settings(**{name: value for layer in layers for name, value in layer.items() if value is not None})

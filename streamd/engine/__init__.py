@@ -1,0 +1,1 @@
+"""Streams, endpointing, scheduling and the threads that run the models."""

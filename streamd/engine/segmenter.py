@@ -1,0 +1,64 @@
+"""Endpointing: turns speech chances into the spans of audio that the model should hear."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from streamd.audio import SAMPLE_RATE
+from streamd.models.vad import BLOCK_SAMPLES
+
+PRE_ROLL_SAMPLES = SAMPLE_RATE // 2
+_STARTS = 0.5  # the chance of speech that opens a span
+_CONTINUES = 0.3  # and that keeps it open
+
+
+@dataclass(slots=True)
+class Span:
+    """Speech with the quiet around it. The engine moves `start` on as the model takes it."""
+
+    start: int
+    end: int
+    closed: bool = False
+
+
+class Segmenter:
+    """Positions are samples. With no `silence_samples`, all audio is one span, until `close` is called."""
+
+    def __init__(self, silence_samples: int | None) -> None:
+        self._silence_samples = silence_samples
+        self._quiet_samples = 0
+        self._floor = 0  # no span may start before this, because the last one ended here
+        self.spans: deque[Span] = deque()
+        self.position = 0
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.spans) and not self.spans[-1].closed
+
+    @property
+    def needed_from(self) -> int:
+        """Audio before this will never be asked for."""
+        return self.spans[0].start if self.spans else self._next_start
+
+    @property
+    def _next_start(self) -> int:
+        return max(self._floor, self.position - PRE_ROLL_SAMPLES)
+
+    def push(self, chance: float) -> None:
+        """Take the next block."""
+        end = self.position + BLOCK_SAMPLES
+        if not self.is_open and (chance >= _STARTS or self._silence_samples is None):
+            self.spans.append(Span(self._next_start, end))
+        self.position = end
+        if self.is_open:
+            self.spans[-1].end = end
+            self._quiet_samples = 0 if chance >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
+            if self._silence_samples is not None and self._quiet_samples >= self._silence_samples:
+                self.close(end)
+
+    def close(self, end: int) -> None:
+        """End the open span, if there is one, at `end`, which may lie inside the next block."""
+        if not self.is_open and self._silence_samples is None and end > self._floor:
+            self.spans.append(Span(self._floor, end))
+        if self.is_open:
+            self.spans[-1].end, self.spans[-1].closed = end, True
+            self._floor = end

@@ -1,0 +1,59 @@
+"""Threads that never keep the process from exiting, unlike an executor's."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class WorkerLostError(Exception):
+    """A job ended in something other than an `Exception`, and took its thread along."""
+
+
+class Workers:
+    """Runs jobs off the event loop. Callers submit no more jobs than there are threads, which bounds the queue."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = queue.SimpleQueue()
+        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, job: Callable[[], Result]) -> asyncio.Future[Result]:
+        future = self._loop.create_future()
+        self._jobs.put((job, future))
+        return future
+
+    def close(self) -> None:
+        """Each thread ends after the job that it has."""
+        for _ in self._threads:
+            self._jobs.put(None)
+
+    def _work(self) -> None:
+        while entry := self._jobs.get():
+            job, future = entry
+            try:
+                self._resolve(future, future.set_result, job())
+            except Exception as error:
+                self._resolve(future, future.set_exception, error)
+            except BaseException as error:
+                self._resolve(future, future.set_exception, WorkerLostError(repr(error)))
+                return
+            del entry, job, future  # or a stream's state would live until the next job
+
+    def _resolve(self, future: asyncio.Future[Any], resolve: Callable[[Any], None], outcome: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(lambda: future.done() or resolve(outcome))
+
+
+def in_background(job: Callable[[], Result]) -> asyncio.Future[Result]:
+    """Run one job that may block for long, such as a download or a read from a pipe."""
+    workers = Workers(1, "streamd-background")
+    future = workers.submit(job)
+    workers.close()
+    return future

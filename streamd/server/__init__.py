@@ -1,0 +1,1 @@
+"""The daemon: WebSocket and HTTP on one port."""

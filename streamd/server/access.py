@@ -1,0 +1,85 @@
+"""Who may use the daemon: the token, and the checks that keep other sites' pages out."""
+
+import hmac
+import ipaddress
+import socket
+import ssl
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from websockets.datastructures import Headers
+
+from streamd.config import Settings
+from streamd.errors import SettingsError, one_line
+
+
+class Refusal(NamedTuple):
+    status: HTTPStatus
+    reason: str  # a label for the metrics
+    message: str
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _hostname(authority: str) -> str:
+    try:
+        return (urlsplit(f"//{authority}").hostname or "").removesuffix(".")
+    except ValueError:
+        return ""
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise SettingsError("tls_key needs tls_cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise SettingsError(
+            f"cannot use {settings.tls_cert} for TLS; tls_cert and tls_key must be a matching pair of PEM files "
+            f"with no passphrase ({one_line(error)})"
+        ) from error
+    return context
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._token = settings.token.get_secret_value().encode() if settings.token else None
+        if not (self._token or settings.allow_anonymous or is_loopback(settings.host)):
+            raise SettingsError(
+                f"other machines could reach {settings.host}: set STREAMD_TOKEN, or pass --allow-anonymous"
+            )
+        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
+        self._hosts = {"localhost", settings.host.lower(), *(_hostname(host) for host in settings.allowed_hosts)}
+        if not is_loopback(settings.host):
+            self._hosts.add(socket.gethostname().lower())
+
+    def check(self, headers: Headers, query: str, *, needs_token: bool) -> Refusal | None:
+        hosts = [host.lower() for host in headers.get_all("Host")]
+        # A page can point its own name at this machine. It cannot do that with an address, nor guess a token.
+        if not self._token and not all(name in self._hosts or _address(name) for name in map(_hostname, hosts)):
+            return Refusal(HTTPStatus.FORBIDDEN, "host", "this Host is not allowed; add it to allowed_hosts")
+        own = {f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts}
+        if not {origin.lower() for origin in headers.get_all("Origin")} <= own | self._origins:
+            return Refusal(HTTPStatus.FORBIDDEN, "origin", "this Origin is not allowed; add it to allowed_origins")
+        if self._token and needs_token:
+            schemes = [value.partition(" ") for value in headers.get_all("Authorization")]
+            offered = [token.strip() for scheme, _, token in schemes if scheme.lower() == "bearer"]
+            offered += [value for name, value in parse_qsl(query) if name == "token"]
+            if not any(hmac.compare_digest(token.encode(errors="replace"), self._token) for token in offered):
+                message = "the token is missing or wrong; send 'Authorization: Bearer TOKEN' or ?token=TOKEN"
+                return Refusal(HTTPStatus.UNAUTHORIZED, "token", message)
+        return None

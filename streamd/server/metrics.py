@@ -1,0 +1,63 @@
+"""The daemon's Prometheus metrics. docs/operations.md lists them."""
+
+import asyncio
+from collections.abc import Iterator
+
+import psutil
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from streamd.engine.dispatcher import Observer
+
+_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
+_STREAMS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
+
+
+class _Process(Collector):
+    """The standard process metrics, which the client library has only for Linux."""
+
+    def collect(self) -> Iterator[Metric]:
+        process = psutil.Process()
+        handles = process.num_fds() if hasattr(process, "num_fds") else process.num_handles()
+        yield CounterMetricFamily("process_cpu_seconds", "CPU time used", sum(process.cpu_times()[:2]))
+        yield GaugeMetricFamily("process_resident_memory_bytes", "Resident memory", process.memory_info().rss)
+        yield GaugeMetricFamily("process_open_fds", "Open files and sockets", handles)
+        yield GaugeMetricFamily("streamd_tasks", "Tasks on the event loop", len(asyncio.all_tasks()))
+
+
+class Metrics(Observer):
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        registry.register(_Process())
+        self.streams = Gauge("streamd_streams", "Streams that hold a state slot", registry=registry)
+        self.capacity = Gauge("streamd_max_streams", "Streams that may be open at once", registry=registry)
+        self.connections = Gauge("streamd_connections", "Open connections", registry=registry)
+        self.ended = Counter("streamd_streams_ended", "Streams that ended", ["outcome"], registry=registry)
+        self.refusals = Counter("streamd_refusals", "Requests and streams refused", ["reason"], registry=registry)
+        self.refusals.labels("over_capacity")
+        self._audio = Counter("streamd_decoded_audio_seconds", "Audio that the model decoded", registry=registry)
+        self._lost = Counter("streamd_lost_audio_seconds", "Speech received and never decoded", registry=registry)
+        self._lag = Histogram(
+            "streamd_lag_seconds", "From a step's being due to its result", registry=registry, buckets=_SECONDS
+        )
+        self._stage = Histogram(
+            "streamd_stage_seconds", "Time per batch", ["stage"], registry=registry, buckets=_SECONDS
+        )
+        self._batch = Histogram(
+            "streamd_batch_size", "Streams per batch", ["stage"], registry=registry, buckets=_STREAMS
+        )
+
+    def ran(self, stage: str, streams: int, duration_s: float) -> None:
+        self._stage.labels(stage).observe(duration_s)
+        self._batch.labels(stage).observe(streams)
+
+    def decoded(self, audio_s: float, lag_s: float) -> None:
+        self._audio.inc(audio_s)
+        self._lag.observe(lag_s)
+
+    def lost(self, audio_s: float) -> None:
+        self._lost.inc(audio_s)
+
+    def render(self) -> str:
+        return generate_latest(self._registry).decode()
