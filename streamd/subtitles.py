@@ -38,7 +38,7 @@ def _join(units: list[_Unit]) -> str:
 
 def _break_merit(before: _Unit, after: _Unit) -> float:
     """How good a place the gap between two words is for a break, in characters' worth."""
-    mark = 45 if before.text.endswith(_SENTENCE_MARKS) else 25 if before.text.endswith(_CLAUSE_MARKS) else 0
+    mark = 60 if before.text.endswith(_SENTENCE_MARKS) else 25 if before.text.endswith(_CLAUSE_MARKS) else 0
     return mark + 40 * min(after.start - before.end, 0.5)
 
 

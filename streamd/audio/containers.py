@@ -12,10 +12,11 @@ import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.pcm import Converter
-from streamd.audio.signatures import container_name, ogg_is_whole, wav_end
+from streamd.audio.signatures import container_name, mp3_end, ogg_is_whole, tag_bytes, wav_end
 from streamd.errors import AudioError
 
 _HEAD_BYTES = 8_192
+_MAX_TAG_BYTES = 32 << 20
 _TAIL_BYTES = 66_000  # more than the largest Ogg page
 _SHORTFALL_S = 0.3  # codecs pad and trim by less than this
 _MAX_LEAD_S = 3_600
@@ -28,6 +29,7 @@ class _Source:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.head = file.read(_HEAD_BYTES)
+        self.head += file.read(min(tag_bytes(self.head), _MAX_TAG_BYTES))
         if file.seekable():
             self.size = file.seek(0, io.SEEK_END)
             file.seek(max(0, self.size - _TAIL_BYTES))
@@ -37,7 +39,7 @@ class _Source:
         else:
             self.size, self.tail, self._unread = len(self.head), self.head, self.head
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = _TAIL_BYTES) -> bytes:
         if self._unread:
             data, self._unread = self._unread[:size], self._unread[size:]
             return data
@@ -142,18 +144,14 @@ class Recording:
 
     def _is_cut(self, held_s: float) -> bool:
         source, name = self._source, self._container.format.name
-        if self._kind == "WAV":
-            return source.size < (wav_end(source.head) or 0)
-        if self._kind == "Ogg":
+        if name in ("wav", "mp3"):
+            return source.size < (mp3_end(source.head) if name == "mp3" else wav_end(source.head) or 0)
+        if name == "ogg":
             return not ogg_is_whole(source.tail)
-        if self._kind == "WebM":  # only the whole file states a length
-            return self._reached_s < (self.duration_s or 0) - _SHORTFALL_S
-        counts_frames = name == "mp3" and self._track.start_time  # only a Xing header gives a start, and a length
-        states_length = self._kind in ("FLAC", "MP4", "AIFF") or name == "flac" or counts_frames
-        return (
-            bool(states_length)
-            and max(held_s, self._reached_s * (self._kind == "MP4")) < (self.duration_s or 0) - _SHORTFALL_S
-        )
+        stated_s = (self.duration_s or 0) - _SHORTFALL_S
+        if self._kind in ("WebM", "MP4"):  # the picture may go on after the sound
+            return self._reached_s < stated_s
+        return name in ("flac", "aiff") and held_s < stated_s
 
 
 def _samples(frame: av.AudioFrame) -> Floats:
@@ -162,9 +160,11 @@ def _samples(frame: av.AudioFrame) -> Floats:
     dtype = np.dtype({"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}[kind])
     channels = frame.layout.nb_channels
     if frame.format.is_planar:
-        raw = np.stack([np.frombuffer(plane, dtype, frame.samples) for plane in frame.planes[:channels]], axis=1)
+        raw = np.stack(
+            [np.frombuffer(cast(bytes, plane), dtype, frame.samples) for plane in frame.planes[:channels]], axis=1
+        )
     else:
-        raw = np.frombuffer(frame.planes[0], dtype, frame.samples * channels).reshape(-1, channels)
+        raw = np.frombuffer(cast(bytes, frame.planes[0]), dtype, frame.samples * channels).reshape(-1, channels)
     samples: Floats = raw.astype(np.float32)
     if dtype.kind != "f":
         samples = samples / np.float32(2.0 ** (8 * dtype.itemsize - 1)) - np.float32(dtype.kind == "u")

@@ -66,7 +66,7 @@ class Converter:
             raise AudioError("the audio holds NaN, infinite or absurdly large samples; check its encoding")
         mono: Floats = self._mixdown.push(samples, drain=drain) if self._mixdown else samples[:, 0]
         if self._resampler is not None:
-            mono = self._resampler.resample_chunk(np.require(mono, requirements="CWA"), last=drain)
+            mono = self._resampler.resample_chunk(mono.copy(), last=drain)
             if drain:
                 self._resampler.clear()
         return mono
@@ -82,7 +82,7 @@ class PcmDecoder:
 
     def push(self, chunk: bytes, *, drain: bool = False) -> Floats:
         encoding, channels = self._format.encoding, self._format.channels
-        if len(self._head) < HEAD_BYTES:
+        if chunk and len(self._head) < HEAD_BYTES:
             self._head += chunk[:HEAD_BYTES]
             if name := container_name(self._head):
                 raise AudioError(

@@ -13,7 +13,7 @@ _SIGNATURES = {
     "MP3": rb"ID3[\x02-\x04]\x00",
     "MP4": rb"....ftyp",
 }
-_UNKNOWN_SIZE = 0x7FFF0000  # programs that write to a pipe put this or more, or zero, for the length
+_NEAR = 65_536  # programs that write to a pipe give the length as zero, or as about 2 or 4 GiB
 _OGG_HEADER = 27
 
 
@@ -23,13 +23,30 @@ def container_name(head: bytes) -> str | None:
 
 def wav_end(head: bytes) -> int | None:
     """Where a WAV header says that its audio ends: 0 if it gives no length, None if this is no such header."""
+    if head.startswith(b"RF64") and len(head) >= 28:
+        size = int.from_bytes(head[20:28], "little")
+        return size + 8 if 0 < size < 1 << 62 else 0
     offset = HEAD_BYTES
     while head.startswith(b"RIFF") and offset + 8 <= len(head):
         name, size = struct.unpack_from("<4sI", head, offset)
         if name == b"data":
-            return offset + 8 + size if 0 < size < _UNKNOWN_SIZE or 1 << 31 < size < 0xFFFF0000 else 0
+            return offset + 8 + size if size and abs(size - (1 << 31)) > _NEAR and (1 << 32) - size > _NEAR else 0
         offset += 8 + size + size % 2
     return None
+
+
+def tag_bytes(head: bytes) -> int:
+    """The length of the ID3 tag that opens an MP3 file, or 0."""
+    if container_name(head) != "MP3":
+        return 0
+    return 10 + sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(reversed(head[6:10])))
+
+
+def mp3_end(head: bytes) -> int:
+    """Where an MP3 file's Xing header says that its audio ends, or 0 if it does not say."""
+    start = tag_bytes(head)
+    found = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", head[start : start + 64], re.DOTALL)
+    return int.from_bytes(found[1]) if found else 0  # encoders differ on whether the tag counts
 
 
 def ogg_is_whole(tail: bytes) -> bool:

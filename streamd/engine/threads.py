@@ -47,8 +47,12 @@ class Workers:
             del entry, job, future  # or a stream's state would live until the next job
 
     def _resolve(self, future: asyncio.Future[Any], resolve: Callable[[Any], None], outcome: object) -> None:
+        def unless_cancelled() -> None:
+            if not future.done():
+                resolve(outcome)
+
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(lambda: future.done() or resolve(outcome))
+            self._loop.call_soon_threadsafe(unless_cancelled)
 
 
 def in_background(job: Callable[[], Result]) -> asyncio.Future[Result]:

@@ -10,14 +10,13 @@ import numpy as np
 
 from streamd.audio import Floats
 from streamd.errors import ModelError
-from streamd.models.hub import fetch
+from streamd.models.hub import fetch_file
 from streamd.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
 BLOCK_SAMPLES = 512
 _CONTEXT_SAMPLES = 64
-_HUB_ID, _HUB_FILE = "onnx-community/silero-vad", "onnx/model.onnx"
 
 # Silero misses quiet speech, so it hears audio raised towards this peak. The models get the audio as it came.
 _TARGET_PEAK = 0.25
@@ -48,14 +47,13 @@ def find_silero(configured: Path | None) -> Path | None:
         for name in ("silero_vad_16k_op15.onnx", "silero_vad.onnx"):
             if (path := Path(package.origin).parent / "data" / name).is_file():
                 return path
-    try:
-        return fetch(_HUB_ID, [_HUB_FILE]) / _HUB_FILE
-    except ModelError:
+    downloaded = fetch_file("onnx-community/silero-vad", "onnx/model.onnx")
+    if downloaded is None:
         log.warning(
             "Silero VAD was not found, so speech is detected by loudness and noise may turn into words; "
             "run: pip install --no-deps silero-vad"
         )
-        return None
+    return downloaded
 
 
 class Vad:
@@ -91,12 +89,12 @@ class Vad:
 
 
 def _levelled(state: VadState, blocks: Floats) -> Floats:
-    blocks = blocks - blocks.mean(axis=1, keepdims=True)  # an offset would pass for loudness
+    centred: Floats = blocks - blocks.mean(axis=1, keepdims=True)  # an offset would pass for loudness
     gains = np.empty((len(blocks), 1), np.float32)
-    for index, peak in enumerate(np.abs(blocks).max(axis=1).tolist()):
+    for index, peak in enumerate(np.abs(centred).max(axis=1).tolist()):
         state.peak = max(peak, state.peak * _PEAK_DECAY, _TARGET_PEAK / _MAX_GAIN)
         gains[index] = min(max(_TARGET_PEAK, state.peak), 1.0) / state.peak
-    return blocks * gains
+    return centred * gains
 
 
 def _with_context(state: VadState, blocks: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from websockets import CloseCode, ConnectionClosed
+from websockets import CloseCode, ConnectionClosed, State
 from websockets.asyncio.server import ServerConnection
 
 from streamd.engine.stream import Stream
@@ -40,7 +40,8 @@ async def _close(connection: ServerConnection, code: CloseCode, reason: str = ""
             while True:
                 await connection.recv(decode=False)
 
-    await asyncio.gather(connection.close(code, reason), discard())
+    if connection.state is not State.CLOSED:
+        await asyncio.gather(connection.close(code, reason), discard())
 
 
 class Conversation:
@@ -77,7 +78,7 @@ class Conversation:
         """Take no more audio, send the words of what has come, and then report `fault`."""
         if not self._ended_by_client and self._fault is None:
             self._fault = fault
-            with suppress(StreamdError):
+            with suppress(ClosedError, ModelError):
                 await self._stream.end()
 
     async def _read(self) -> None:

@@ -7,6 +7,7 @@ import socket
 import time
 from contextlib import suppress
 from http import HTTPStatus
+from typing import Any
 
 from websockets import Request, Response
 from websockets.asyncio.server import Server, ServerConnection, serve
@@ -52,7 +53,7 @@ class Daemon:
     async def run(self) -> None:
         """Serve until `stop`. Raises if the model cannot be loaded or a worker is lost."""
         server = await self._listen()
-        stopped = asyncio.ensure_future(self._stop.wait())
+        stopped: asyncio.Future[Any] = asyncio.ensure_future(self._stop.wait())
         try:
             loading = in_background(lambda: load(self._settings))
             await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)

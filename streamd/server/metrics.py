@@ -19,7 +19,7 @@ class _Process(Collector):
 
     def collect(self) -> Iterator[Metric]:
         process = psutil.Process()
-        handles = process.num_fds() if hasattr(process, "num_fds") else process.num_handles()
+        handles = getattr(process, "num_handles" if psutil.WINDOWS else "num_fds")()
         yield CounterMetricFamily("process_cpu_seconds", "CPU time used", sum(process.cpu_times()[:2]))
         yield GaugeMetricFamily("process_resident_memory_bytes", "Resident memory", process.memory_info().rss)
         yield GaugeMetricFamily("process_open_fds", "Open files and sockets", handles)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,19 @@ from safetensors import SafetensorError, safe_open
 
 from streamd.audio import Floats
 from streamd.errors import ModelError, one_line
+from streamd.models.hub import fetch_file
 
 _SHARD_INDEX = "model.safetensors.index.json"
+# OpenAI's checkpoints by width, decoder layers and mel bins.
+_PARENTS = {
+    (384, 4, 80): "tiny",
+    (512, 6, 80): "base",
+    (768, 12, 80): "small",
+    (1024, 24, 80): "medium",
+    (1280, 32, 80): "large-v2",
+    (1280, 32, 128): "large-v3",
+    (1280, 4, 128): "large-v3-turbo",
+}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -55,7 +67,9 @@ class Checkpoint:
         except KeyError as error:
             raise ModelError(f"{folder / 'config.json'} lacks {error}") from error
         self.suppressed: list[int] = config.get("suppress_tokens") or []
-        self.alignment_heads = self._alignment_heads(config.get("alignment_heads") or [])
+        listed, layers = self._listed_heads(config), self.decoder.layers
+        self.is_aligned = bool(listed)
+        self.alignment_heads = listed or list(product(range(layers // 2, layers), range(self.decoder.heads)))
         self.files = self._weight_files()
         self._homes: dict[str, tuple[Path, str]] = {}
         for path in self.files:
@@ -69,12 +83,16 @@ class Checkpoint:
         heads = config[f"{side}_attention_heads"]
         return Stack(config[f"{side}_layers"], heads, self.width // heads, positions)
 
-    def _alignment_heads(self, listed: list[list[int]]) -> list[tuple[int, int]]:
-        """The (layer, head) pairs that follow the audio. A distilled model may list its teacher's, or none."""
-        layers, heads = self.decoder.layers, self.decoder.heads
-        if listed and all(layer < layers and head < heads for layer, head in listed):
-            return [(layer, head) for layer, head in listed]
-        return [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
+    def _listed_heads(self, config: dict[str, Any]) -> list[tuple[int, int]]:
+        """The (layer, head) pairs that follow the audio. A tuned model keeps its parent's, but may not list them."""
+        listed = config.get("alignment_heads")
+        parent = _PARENTS.get((self.width, self.decoder.layers, self.mel_bins))
+        if not listed and parent:
+            path = fetch_file(f"openai/whisper-{parent}{'' if self.multilingual else '.en'}", "generation_config.json")
+            listed = path and read_json(path).get("alignment_heads")
+        pairs = [(layer, head) for layer, head in listed or []]
+        # A distilled model may list its teacher's.
+        return pairs if all(layer < self.decoder.layers and head < self.decoder.heads for layer, head in pairs) else []
 
     def _weight_files(self) -> list[Path]:
         if (self.folder / "model.safetensors").exists():

@@ -23,7 +23,7 @@ class LanguageJudge:
         """The best language, and whether that is decided. Only decided guesses bear on later ones."""
         weight = min(speech_s, _ENOUGH_S) / _ENOUGH_S
         guess = (chances.astype(float) + 1e-12) / (chances.sum() + 1e-12)
-        odds = guess ** (0.3 + 1.2 * weight) * (self._heard + _OPEN_MIND)
+        odds = guess ** (0.3 + 1.7 * weight) * (self._heard + _OPEN_MIND)
         odds /= odds.sum()
         decided = last_call or speech_s >= _ENOUGH_S or (speech_s >= _SOONEST_S and odds.max() >= _SURE)
         if decided:

@@ -135,7 +135,7 @@ class Layers(Graph):
             "Concat", self("Mul", page, np.int64(blocks)), self("Sub", cells, self("Mul", page, size)), axis=3
         )
         places = self("Add", places, np.arange(blocks)[:, None, None] * ints(1, 0))
-        shape = [f"{pool}_blocks", PAGE_CELLS, stack.head_width]
+        shape = (f"{pool}_blocks", PAGE_CELLS, stack.head_width)
         self.output(f"new_{pool}", self("ScatterND", pool, places, keys_values), self.pool_dtype, shape)
 
     def attend(self, x: str, name: str, queries: str, keys_values: list[str], bias: str) -> tuple[str, str]:

@@ -42,6 +42,8 @@ class Whisper:
         self.tuning = tuning or Tuning()
         self.checkpoint = checkpoint = Checkpoint(folder)
         self.vocabulary = vocabulary = Vocabulary(checkpoint)
+        if not checkpoint.is_aligned:
+            log.warning("%s has no usable alignment_heads in generation_config.json, so word times will be rough", name)
 
         def build(draft: Path) -> None:
             log.info("building %s graphs for %s, once", precision, name)
@@ -69,15 +71,17 @@ class Whisper:
 
     def step(self, batch: Sequence[tuple[Transcriber, Chunk]]) -> list[Update]:
         routines = {state.slot: state.step(chunk) for state, chunk in batch}
-        requests = {slot: next(routine) for slot, routine in routines.items()}
+        requests: dict[int, Encode | Decode] = {}
         updates: dict[int, Update] = {}
-        while requests:
-            for slot, answer in self._answer(requests):
+        answers: Sequence[tuple[int, list[Prediction] | None]] = [(slot, None) for slot in routines]
+        while answers:
+            for slot, answer in answers:
                 try:
-                    requests[slot] = routines[slot].send(answer)
+                    requests[slot] = next(routines[slot]) if answer is None else routines[slot].send(answer)
                 except StopIteration as finished:
                     updates[slot] = finished.value
-                    del requests[slot]
+                    requests.pop(slot, None)
+            answers = self._answer(requests) if requests else []
         return [updates[state.slot] for state, _ in batch]
 
     def _answer(self, requests: dict[int, Encode | Decode]) -> list[tuple[int, list[Prediction]]]:

@@ -9,7 +9,7 @@ from streamd.audio import Floats
 from streamd.models.whisper.checkpoint import Checkpoint, Stack
 from streamd.models.whisper.layers import MASKED, PAGE_CELLS, Precision, blocks_per_page, pool_dtype
 from streamd.models.whisper.requests import Decode, Encode, Ints, Prediction, View
-from streamd.runtime.session import DeviceTensor, Session
+from streamd.runtime.session import Array, DeviceTensor, Session
 
 
 def pages_for(cells: int) -> int:
@@ -57,7 +57,7 @@ class Network:
             frames[rows], positions[rows], row_bias[rows] = request.frames, request.positions, request.bias
             cells[rows] = (1 + slot * self._audio_pages) * PAGE_CELLS + request.cells
         pages, page_bias = self._views([(slot, request.past) for slot, request in batch])
-        inputs = {
+        inputs: dict[str, Array] = {
             "frames": frames,
             "positions": positions,
             "row_bias": row_bias,
@@ -85,8 +85,14 @@ class Network:
             pages[index] = first_page + np.arange(pages.shape[1])
             wanted += range(index * rows + count - request.wanted, index * rows + count)
         audio_pages, audio_bias = self._views([(slot, request.audio) for slot, request in batch])
-        inputs = {"tokens": tokens, "positions": positions, "cells": cells, "pages": pages, "wanted": np.array(wanted)}
-        audio = {"audio_pages": audio_pages, "audio_bias": audio_bias}
+        inputs: dict[str, Array] = {
+            "tokens": tokens,
+            "positions": positions,
+            "cells": cells,
+            "pages": pages,
+            "wanted": np.array(wanted),
+        }
+        audio: dict[str, Array] = {"audio_pages": audio_pages, "audio_bias": audio_bias}
         out = self._decoder.run(
             {**inputs, **audio, "decoder_pool": self._decoder_pool, "cross_pool": self._cross_pool},
             into={"new_decoder_pool": self._decoder_pool},

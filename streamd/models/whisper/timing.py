@@ -19,12 +19,18 @@ def word_end(word: TokenWord, following: TokenWord | None, window: Window) -> in
     return min(following.start if following else window.end, word.last_peak + _WORD_TAIL)
 
 
-def pieces(words: Sequence[TokenWord], window: Window, floor: int) -> list[Piece | None]:
-    """Each word with its times, from `floor` on; None for punctuation whose word is already out."""
+def _is_echo(word: TokenWord, previous: TokenWord | None) -> bool:
+    """Whether this is the last word once more, half-heartedly and for the same audio."""
+    same = previous and previous.letters == word.letters and abs(previous.start - word.start) <= 1
+    return bool(same) and word.confidence < 0.6
+
+
+def pieces(words: Sequence[TokenWord], window: Window, floor: int, last: TokenWord | None) -> list[Piece | None]:
+    """Each word after `last` with its times, from `floor` on; None for an echo, or punctuation whose word is out."""
     timed: list[Piece | None] = []
     end = floor
-    for word, following in zip(words, [*words[1:], None], strict=False):
-        if not word.letters and not (word.text.startswith(" ") and word.text.strip(" .")):
+    for previous, word, following in zip([last, *words], words, [*words[1:], None], strict=False):
+        if _is_echo(word, previous) or not (word.letters or (word.text.startswith(" ") and word.text.strip(" ."))):
             timed.append(None)
             continue
         start, limit = min(max(end, word.start), window.end), word_end(word, following, window)

@@ -38,6 +38,7 @@ class Transcriber:
         self.slot = slot
         self._vocabulary, self._tuning, self._prompt = vocabulary, tuning, prompt
         self._max_tokens = checkpoint.decoder.positions
+        self._recoveries = _RECOVERIES if checkpoint.is_aligned else 0  # wrong word times would look like lost speech
         self._window = Window(checkpoint.mel_bins, checkpoint.encoder.positions, tuning)
         self._judge = LanguageJudge(list(vocabulary.languages)) if language == "auto" else None
         self._language = "en" if self._judge else language
@@ -47,6 +48,7 @@ class Transcriber:
         self._cached = 0  # how many of the forced tokens the decoder's cache holds
         self._since = 0  # the position up to which speech is accounted for
         self._said = 0  # the end of the last settled word
+        self._last_word: TokenWord | None = None
         self._doubt_from: int | None = 0  # the start of audio that is not yet known to be speech
         self._listen_from: int | None = 0  # and of audio whose language is not yet decided
         self._pieces: list[Piece] = []  # settled in this step
@@ -68,7 +70,7 @@ class Transcriber:
         """The words after the settled ones. Speech that gives none is tried again, in a window of its own."""
         window = self._window
         words = yield from self._decode(closes)
-        for _ in range(_RECOVERIES):
+        for _ in range(self._recoveries):
             lost = timing.wordless_stretch(words, window, self._since, _LOST, _LOST_AT_CLOSE if closes else _LOST)
             if lost is None:
                 break
@@ -89,15 +91,16 @@ class Transcriber:
         window, vocabulary = self._window, self._vocabulary
         if not self._draft and not len(window.voiced(self._since, window.end)):
             return []
-        request, deep = window.encode(deep=closes)
-        yield request
+        yield window.encode(deep=closes)
         no_speech_chance = yield from self._probe(closes)
 
         before = [*self._prompt, *self._context][:MAX_PROMPT_TOKENS]
         before = [vocabulary.previous, *before] if before else []
         forced = [*before, *vocabulary.opening(self._language), *(token.id for token in self._settled)]
         # Cached keys go stale as the encoder's output changes. The text before the start token hardly looks at it.
-        cached = min(self._cached, len(before) if deep else max(0, len(forced) - 1 - self._tuning.refeed_tokens))
+        cached = min(
+            self._cached, len(before) if window.is_deep else max(0, len(forced) - 1 - self._tuning.refeed_tokens)
+        )
         search = Search(vocabulary, self._tuning, window, forced, self._settled, self._since, closes, self._max_tokens)
         first = yield from search.run(cached, [token.id for word in self._draft for token in word.tokens])
         self._cached = len(forced) + max(0, len(search.found) - 1)
@@ -123,7 +126,7 @@ class Transcriber:
                 self._language, self._draft, self._context, self._cached = language, [], [], 0
                 if self._settled:
                     self._restart(self._said, forget=True)
-                    yield window.encode(deep=True)[0]
+                    yield window.encode(deep=True)
         return probe.no_speech_chance
 
     def _ripe(self, words: list[TokenWord]) -> int:
@@ -137,19 +140,21 @@ class Transcriber:
             following = words[index + 1] if index + 1 < len(words) else None
             agreed = agreed and index < len(self._draft) and self._draft[index].letters == word.letters
             sure = agreed and following and word.confidence >= tuning.sure
-            if window.end - timing.word_end(word, following, window) < (tuning.hold if sure else tuning.hold_unsure):
+            age = window.end - timing.word_end(word, following, window)
+            # An unsure word waits for an update that has encoded it again with all the audio since.
+            if not ((sure and age >= tuning.hold) or (window.is_deep and age >= tuning.hold_unsure)):
                 return index
         return len(words)
 
     def _settle(self, words: list[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words, and return the rest."""
-        pieces = timing.pieces(words, self._window, self._said)
+        pieces = timing.pieces(words, self._window, self._said, self._last_word)
         for word, piece in zip(words[:count], pieces, strict=False):
             self._settled += word.tokens
             if piece:
                 self._pieces.append(piece)
                 self._since, self._said = max(self._since, word.last_peak), piece.end_sample // POSITION_SAMPLES
-                self._doubt_from = None
+                self._doubt_from, self._last_word = None, word
         self._draft = words[count:]
         return [piece for piece in pieces[count:] if piece]
 

@@ -13,8 +13,8 @@ class Tuning:
 
     # The encoder
     fold_run: int = 16  # padding positions that one folded cell stands for; 0 keeps them all
-    silence: int = 25  # real padding kept after the audio
-    overlap: int = 25  # old positions that every update encodes again
+    silence: int = 16  # real padding kept after the audio
+    overlap: int = 12  # old positions that every update encodes again
     freeze_after: int = 150  # audio that must follow a position before it is frozen for good
     deep_every: int = 94  # audio between the updates that encode all that is not yet frozen
 
@@ -29,6 +29,6 @@ class Tuning:
     edge: int = 2  # a token that attends this near to the end of the audio is a guess
     near_edge: int = 8  # and after one this near, the next is not worth a call
     shortest: int = 150  # nothing settles in a shorter window, where Whisper errs most
-    hold: int = 50  # audio that must follow a sure word
-    hold_unsure: int = 100  # and any word
-    sure: float = 0.6
+    hold: int = 40  # audio that must follow a sure word
+    hold_unsure: int = 75  # and any word
+    sure: float = 0.8

@@ -1,10 +1,11 @@
 """Whisper's tokens: their bytes, the special ones, and where words begin."""
 
+import json
 import re
 from functools import cached_property
 from itertools import count
 
-from tokenizers import CompiledTokenizer, Tokenizer, models, pre_tokenizers
+from tokenizers import CompiledTokenizer, Tokenizer
 
 from streamd.errors import ModelError
 from streamd.models.whisper.checkpoint import Checkpoint, read_json
@@ -57,9 +58,14 @@ class Vocabulary:
     def _tokenizer(self) -> CompiledTokenizer:
         if (self._folder / "tokenizer.json").exists():
             return Tokenizer.from_file(str(self._folder / "tokenizer.json")).compile()
-        tokenizer = Tokenizer(models.BPE.from_file(str(self._folder / "vocab.json"), str(self._folder / "merges.txt")))
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        return tokenizer.compile()
+        merges = (self._folder / "merges.txt").read_text(encoding="utf-8-sig").splitlines()
+        model = {
+            "type": "BPE",
+            "vocab": read_json(self._folder / "vocab.json"),
+            "merges": [line.split() for line in merges if line and not line.startswith("#version")],
+        }
+        byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+        return Tokenizer.from_str(json.dumps({"version": "1.0", "model": model, "pre_tokenizer": byte_level})).compile()
 
     def encode(self, text: str) -> list[int]:
         """Text tokens only: what looks like a special token is spelt out."""

@@ -43,6 +43,11 @@ class Window:
         return self.start + len(self._frames) // 2
 
     @property
+    def is_deep(self) -> bool:
+        """Whether the last update was."""
+        return self._last_deep == self._encoded
+
+    @property
     def capacity(self) -> int:
         return self._size - self._tuning.silence
 
@@ -69,8 +74,8 @@ class Window:
         frames = self._frames[2 * (start - self.start) : 2 * (max(start, end) - self.start)]
         return start + int(frames.mean(axis=1).argmin()) // 2 if len(frames) else start
 
-    def encode(self, *, deep: bool) -> tuple[Encode, bool]:
-        """The rows that bring the encoder's state up to date, and whether they are all that is not frozen."""
+    def encode(self, *, deep: bool) -> Encode:
+        """The rows that bring the encoder's state up to date. A deep update takes all that is not frozen."""
         tuning, length = self._tuning, self.end - self.start
         first = max(0, self._encoded - tuning.overlap)
         deep = deep or not self._encoded or length - self._last_deep >= tuning.deep_every
@@ -95,7 +100,7 @@ class Window:
         past = self._bias.copy()
         past[cells] = MASKED
         frames = self._stem_frames(first, audio_rows, len(positions))
-        return Encode(frames, positions, cells, self._bias[cells], _view(past)), deep
+        return Encode(frames, positions, cells, self._bias[cells], _view(past))
 
     def _stem_frames(self, first: int, audio_rows: int, rows: int) -> Floats:
         """Normalised frames for the rows from `first` on; rows past `audio_rows` are silence."""

@@ -1,0 +1,39 @@
+"""Reads a daemon's HTTP routes, given the URL of its WebSocket."""
+
+import asyncio
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from prometheus_client.parser import text_string_to_metric_families
+
+_TIMEOUT_S = 5
+_MAX_BYTES = 4 << 20
+
+
+async def http_get(url: str, path: str) -> tuple[int, str]:
+    """The status and the body. A token in `url` is passed on."""
+    parts = urlsplit(url)
+    query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] == "token"])
+
+    def get() -> tuple[int, str]:
+        connection = (HTTPSConnection if parts.scheme == "wss" else HTTPConnection)(parts.netloc, timeout=_TIMEOUT_S)
+        try:
+            connection.request("GET", f"{path}?{query}".rstrip("?"))
+            response = connection.getresponse()
+            return response.status, response.read(_MAX_BYTES).decode(errors="replace")
+        finally:
+            connection.close()
+
+    return await asyncio.to_thread(get)
+
+
+async def scrape(url: str) -> dict[str, float]:
+    """Each metric by its name and label values, joined by colons. Empty if the server has none to give."""
+    try:
+        status, body = await http_get(url, "/metrics")
+        families = list(text_string_to_metric_families(body)) if status == 200 else []
+    except (OSError, HTTPException, ValueError):
+        return {}
+    return {
+        ":".join([sample.name, *sample.labels.values()]): sample.value for each in families for sample in each.samples
+    }

@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from streamd import Engine, Settings
+from streamd.engine.loading import load
+from streamd.measure.local_daemon import local_daemon
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_dir(tmp_path_factory):
+    """Graphs are built afresh for each run, and the user's own settings play no part."""
+    for name in [name for name in os.environ if name.startswith("STREAMD_")]:
+        del os.environ[name]
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["STREAMD_CACHE_DIR"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def settings(cache_dir):
+    return Settings(cache_dir=cache_dir, max_streams=8, provider="cpu")
+
+
+@pytest.fixture(scope="session")
+def loaded(settings):
+    return load(settings)
+
+
+@pytest.fixture(scope="session")
+async def engine(settings):
+    async with Engine(settings) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+async def daemon():
+    async with local_daemon(["--max-streams", "8"]) as running:
+        yield running

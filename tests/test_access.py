@@ -1,0 +1,74 @@
+import ssl
+import subprocess
+
+import pytest
+from support import END, converse, need
+from websockets import InvalidStatus
+from websockets.datastructures import Headers
+
+from streamd import Settings, StreamdError
+from streamd.measure.local_daemon import local_daemon
+from streamd.measure.scrape import http_get
+from streamd.server.access import Access
+
+
+def refusal(headers, query="", **settings):
+    found = Access(Settings(**settings)).check(Headers(headers), query, needs_token=True)
+    return found and found.reason
+
+
+@pytest.mark.parametrize(
+    ("headers", "reason"),
+    [
+        ({"Host": "localhost:8765"}, None),
+        ({"Host": "[::1]:8765"}, None),
+        ({"Host": "127.0.0.1:8765", "Origin": "http://127.0.0.1:8765"}, None),
+        ({"Host": "127.0.0.1:8765", "Origin": "http://127.0.0.1:3000"}, "origin"),
+        ({"Host": "127.0.0.1:8765", "Origin": "null"}, "origin"),
+        ({"Host": "other.test:8765", "Origin": "http://other.test:8765"}, "host"),
+        ({"Host": "localhost.other.test"}, "host"),
+        ({"Host": "[:"}, "host"),
+    ],
+)
+def test_a_page_elsewhere_cannot_use_a_local_daemon(headers, reason):
+    assert refusal(headers) == reason
+
+
+def test_listed_origins_and_hosts_are_let_in():
+    headers = {"Host": "box.test:1", "Origin": "https://app.test"}
+    assert refusal(headers, allowed_origins=["https://app.test/"], allowed_hosts=["box.test"]) is None
+
+
+def test_another_address_needs_a_token_or_an_opt_out():
+    with pytest.raises(StreamdError, match="STREAMD_TOKEN"):
+        refusal({}, host="0.0.0.0")
+    assert refusal({}, host="0.0.0.0", allow_anonymous=True) is None
+    assert refusal({}, "token=%C3%A9", host="0.0.0.0", token="right") == "token"
+
+
+async def test_a_foreign_origin_is_refused_at_the_handshake(daemon):
+    with pytest.raises(InvalidStatus) as caught:
+        await converse(daemon.url, [END], origin="https://other.test")
+    assert caught.value.response.status_code == 403
+    assert b"allowed_origins" in caught.value.response.body
+
+
+async def test_tls_and_a_token_that_reaches_no_log(tmp_path, monkeypatch):
+    need("openssl")
+    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    monkeypatch.setenv("SSL_CERT_FILE", cert)
+    tls = ssl.create_default_context(cafile=cert)
+    variables = {"STREAMD_TOKEN": "sesame", "STREAMD_LOG_LEVEL": "debug"}
+    async with local_daemon(["--tls-cert", cert, "--tls-key", key], variables) as daemon:
+        assert (await converse(f"{daemon.url}?token=sesame", [END], ssl=tls))[1] == 1000
+        assert (await converse(daemon.url, [END], ssl=tls, additional_headers={"Authorization": "Bearer sesame"}))[
+            1
+        ] == 1000
+        with pytest.raises(InvalidStatus, match="401"):
+            await converse(f"{daemon.url}?token=sesame2", [END], ssl=tls)
+        assert [(await http_get(daemon.url, path))[0] for path in ("/readyz", "/metrics")] == [200, 401]
+        assert (await http_get(f"{daemon.url}?token=sesame", "/metrics"))[0] == 200
+    assert daemon.log
+    assert "sesame" not in "".join(daemon.log)

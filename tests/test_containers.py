@@ -1,0 +1,136 @@
+import io
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ITEMS, RATE, need, speech
+
+from streamd.audio.containers import Recording
+from streamd.audio.signatures import ogg_is_whole, wav_end
+from streamd.errors import AudioError
+
+SOURCE = speech("sample")
+VIDEO = "-f lavfi -i color=s=32x32:r=5 -shortest"
+KINDS = {
+    "u8.wav": "-c:a pcm_u8",
+    "s16.wav": "",
+    "s24.wav": "-c:a pcm_s24le -ar 96000 -ac 2",
+    "s32.wav": "-c:a pcm_s32le -ac 6",
+    "f32.wav": "-c:a pcm_f32le -ar 44100",
+    "f64.wav": "-c:a pcm_f64le",
+    "mulaw.wav": "-c:a pcm_mulaw -ar 8000",
+    "alaw.wav": "-c:a pcm_alaw -ar 8000",
+    "rf64.wav": "-rf64 always",
+    "right.wav": "-af pan=stereo|c1=c0",
+    "a.aiff": "",
+    "a.flac": "-ar 48000",
+    "a.mp3": "-ar 44100 -ac 2",
+    "bare.mp3": "-write_xing 0 -id3v2_version 0 -q:a 5",
+    "vorbis.ogg": "",
+    "a.opus": "",
+    "a.m4a": "",
+    "eight.m4a": "-ac 8",
+    "fast.m4a": "-movflags faststart",
+    "a.webm": "",
+    "video.mp4": VIDEO,
+    "video.mkv": VIDEO,
+}
+
+
+class Pipe(io.BytesIO):
+    def seekable(self):
+        return False
+
+
+@pytest.fixture
+def encoded(tmp_path):
+    need("ffmpeg")
+
+    def encode(name, options=None):
+        options = (KINDS[name] if options is None else options).split()
+        subprocess.run(["ffmpeg", "-v", "error", "-i", ITEMS["sample"].audio, *options, tmp_path / name], check=True)
+        return (tmp_path / name).read_bytes()
+
+    return encode
+
+
+def read(file):
+    blocks, fault = [np.zeros(0)], None
+    try:
+        with Recording(file) as recording:
+            for block in recording:
+                blocks.append(block)
+    except AudioError as error:
+        fault = str(error)
+    return np.concatenate(blocks), fault
+
+
+def likeness(samples):
+    """How well the loudness follows the source's, which allows for a codec's delay."""
+    length = min(len(samples), len(SOURCE)) // 3200 * 3200
+    return np.corrcoef([each[:length].reshape(-1, 3200).std(axis=1) for each in (samples, SOURCE)])[0, 1]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_whole_file_is_read_whole_from_disk_or_pipe(encoded, name):
+    data = encoded(name)
+    for opened in (io.BytesIO, Pipe):
+        samples, fault = read(opened(data))
+        assert fault is None
+        assert len(samples) == pytest.approx(len(SOURCE), abs=RATE / 4)
+        assert likeness(samples) > 0.8
+
+
+@pytest.mark.parametrize(
+    "name", ["s16.wav", "rf64.wav", "a.aiff", "a.flac", "a.mp3", "vorbis.ogg", "a.opus", "fast.m4a", "a.webm"]
+)
+def test_a_cut_file_gives_what_it_holds_and_says_so(encoded, name):
+    data = encoded(name)
+    for opened in (io.BytesIO, Pipe):
+        samples, fault = read(opened(data[: len(data) * 6 // 10]))
+        assert "cut short" in fault
+        assert 0.4 < len(samples) / len(SOURCE) < 0.7
+        assert likeness(samples) > 0.8
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x80000000, 0xFFFFFFFF])
+def test_a_streamed_wav_header_has_no_length(encoded, size):
+    data = bytearray(encoded("s16.wav"))
+    at = data.index(b"data") + 4
+    data[4:8] = data[at : at + 4] = size.to_bytes(4, "little")
+    for opened in (io.BytesIO, Pipe):
+        samples, fault = read(opened(data))
+        assert (len(samples), fault) == (len(SOURCE), None)
+
+
+def test_joined_mp3_files_are_read_to_the_end(encoded):
+    samples, fault = read(io.BytesIO(encoded("a.mp3") + encoded("b.mp3", "-ar 44100")))
+    assert fault is None
+    assert len(samples) == pytest.approx(2 * len(SOURCE), abs=RATE / 2)
+
+
+def test_sound_that_starts_late_keeps_the_pictures_time(encoded):
+    samples, _ = read(io.BytesIO(encoded("late.mkv", "-f lavfi -i color=s=32x32:r=5:d=20 -af asetpts=PTS+2/TB")))
+    assert likeness(samples[2 * RATE :]) > 0.8
+
+
+def test_what_is_not_audio_is_named(encoded):
+    assert read(io.BytesIO(b""))[1] == "it is empty"
+    assert read(io.BytesIO(b"Dear diary,\n" * 500))[1] == "it is not audio or video"
+    assert read(io.BytesIO(encoded("mute.mp4", "-f lavfi -i color=d=1 -an")))[1] == "it has no audio track"
+    assert "MP4 file is cut short" in read(io.BytesIO(encoded("a.m4a")[:20_000]))[1]
+
+
+def test_a_playlist_opens_no_other_file(encoded, tmp_path, monkeypatch):
+    encoded("s16.wav")
+    monkeypatch.chdir(tmp_path)
+    samples, fault = read(io.BytesIO(b"ffconcat version 1.0\nfile s16.wav\n"))
+    assert (len(samples), fault) == (0, "it is not audio or video")
+
+
+@given(st.binary(max_size=80))
+def test_any_header_can_be_inspected(data):
+    assert (wav_end(b"RIFF0000WAVE" + data) or 0) >= 0
+    assert not ogg_is_whole(b"OggS\x00\x00" + data.replace(b"OggS", b""))

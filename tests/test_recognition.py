@@ -1,0 +1,179 @@
+"""The faults of streaming recognisers, each tried on the real model, live and as a file."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import RATE, errors, need, said, silence, speech, transcript, trimmed, words
+
+from streamd.engine.loading import load
+from streamd.events import to_json
+from streamd.measure.manifest import Item
+from streamd.measure.replay import replay
+from streamd.models.vad import Vad
+from streamd.models.whisper.network import Network
+
+SOUNDS = Path("/usr/share/scratch/Media/Sounds")
+
+
+def play(loaded, settings, *parts, partials=True, language="en"):
+    events = replay(loaded, settings, np.concatenate(parts), language, partials=partials, timed=False)
+    return [json.loads(to_json(event)) for _, event in events]
+
+
+@pytest.fixture(params=[True, False], ids=["live", "file"])
+def hear(request, loaded, settings):
+    def run(*parts, language="en", **changes):
+        return play(loaded, settings.model_copy(update=changes), *parts, partials=request.param, language=language)
+
+    return run
+
+
+def finals(messages):
+    return [message for message in messages if message["type"] == "final" and message["text"]]
+
+
+def noise(seconds, level):
+    return (np.random.default_rng(0).standard_normal(int(seconds * RATE)) * level).astype(np.float32)
+
+
+def sound(name):
+    need(str(SOUNDS))
+    return Item(audio=next(SOUNDS.glob(f"*/{name}.*")), text="").samples()
+
+
+@pytest.mark.parametrize("endpointing", [True, False])
+def test_a_muted_microphone_and_room_tone_give_no_text(hear, endpointing):
+    hum = (0.01 * np.sin(np.arange(8 * RATE) * 2 * np.pi * 50 / RATE)).astype(np.float32)
+    parts = [silence(8), silence(4) + 0.1, noise(8, 3e-5), hum + noise(8, 0.003), noise(4, 0.2)]
+    assert transcript(hear(*parts, endpointing=endpointing)) == ""
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "Cough-female Cough-male Sneeze-female Sneeze-male",
+        "Laugh-female Laugh-male1 Laugh-male2 Laugh-male3",
+        "DoorClose DoorCreak Typing WaterRunning SewingMachine Dog1 Meow",
+        "GuitarChords1 Xylo1 Techno Medieval2 Eggs",
+    ],
+)
+def test_coughs_laughter_household_sounds_and_music_give_no_text(hear, names):
+    assert transcript(hear(*(part for name in names.split() for part in (sound(name), silence(1))))) == ""
+
+
+def test_a_cough_between_sentences_adds_nothing(hear):
+    messages = hear(speech("sentence"), silence(1), sound("Cough-male"), silence(1), speech("before"))
+    assert words(transcript(messages)) == words(said("sentence", "before"))
+
+
+def test_speech_over_music_is_kept(hear):
+    voice = np.concatenate([silence(3), speech("sentence"), silence(2)])
+    music = np.resize(sound("GuitarChords1"), len(voice))
+    assert words(transcript(hear(voice + music * voice.std() / music.std() / 2))) == words(said("sentence"))
+
+
+@pytest.mark.parametrize("name", ["sentence", "before", "yes", "stop", "hello"])
+def test_the_first_and_last_words_need_no_silence(hear, name):
+    assert words(transcript(hear(trimmed(name)))) == words(said(name))
+
+
+@pytest.mark.parametrize("pause_s", [0.2, 0.7, 1.2, 4])
+def test_the_same_word_on_both_sides_of_a_boundary(hear, pause_s):
+    messages = hear(trimmed("before"), silence(pause_s), trimmed("after"))
+    assert words(transcript(messages)) == words(said("before", "after"))
+    last = finals(messages)[-1]["words"][-8]
+    assert last["start"] == pytest.approx(len(trimmed("before")) / RATE + pause_s, abs=0.2)
+
+
+def test_real_repetition_is_kept(hear):
+    assert words(transcript(hear(speech("no")))) == words(said("no"))
+    assert "".join(words(transcript(hear(speech("phone"))))) == "mynumberis555222288"
+
+
+@pytest.mark.parametrize(("name", "times", "pause_s"), [("sentence", 3, 0.1), ("sentence", 12, 0.8), ("yes", 6, 1)])
+def test_what_is_said_again_and_again_is_written_each_time(hear, name, times, pause_s):
+    assert words(transcript(hear(*[trimmed(name), silence(pause_s)] * times))) == words(said(name)) * times
+
+
+def test_quiet_speech_is_heard(hear):
+    quiet = np.round(speech("sample") * 0.004 * 32768) / np.float32(32768)
+    assert errors(transcript(hear(quiet)), said("sample")) <= 1
+
+
+def test_a_prompt_gives_a_names_spelling(hear):
+    assert "Smyth" not in transcript(hear(speech("name")))
+    assert "Smyth" in transcript(hear(speech("name"), prompt="Kathryn Smyth"))
+
+
+@pytest.mark.parametrize("pause_s", [0.8, 3])
+def test_the_language_follows_the_speaker(hear, pause_s):
+    names = ["german", "sample", "yes", "german"]
+    found = finals(hear(*(part for name in names for part in (speech(name), silence(pause_s))), language="auto"))
+    languages = [final["language"] for final in found]
+    assert languages == ["de", *["en"] * (len(found) - 2), "de"]
+    assert errors(" ".join(final["text"] for final in found[1:-1]), said("sample", "yes")) <= 1
+    assert "Damen und Herren" in found[-1]["text"]
+
+
+def test_chinese_has_whole_characters_and_no_spaces(hear):
+    messages = hear(speech("chinese"), language="zh")
+    text = "".join(final["text"] for final in finals(messages))
+    assert transcript(messages)
+    assert sum("\u4e00" <= character <= "\u9fff" for character in text) >= 8
+    assert "\ufffd" not in json.dumps(messages, ensure_ascii=False)
+    assert max(len(word["word"]) for final in finals(messages) for word in final["words"]) <= 4
+
+
+def test_speech_is_recovered_when_the_decoder_gives_up(hear, monkeypatch):
+    decode = Network.decode
+
+    def give_up_on_long_texts(self, batch):
+        """The real decoder, except that it ends every text at 24 tokens."""
+        return [
+            [
+                each._replace(end_chance=1.0, chance=0.0) if request.cached + request.rows - back > 24 else each
+                for back, each in zip(reversed(range(request.wanted)), answer, strict=True)
+            ]
+            for (_, request), answer in zip(batch, decode(self, batch), strict=True)
+        ]
+
+    monkeypatch.setattr(Network, "decode", give_up_on_long_texts)
+    assert errors(transcript(hear(speech("story"))), said("story")) <= 8
+
+
+def test_ten_minutes_with_no_pause_cost_the_same_throughout(loaded, settings, monkeypatch):
+    encode, work = Network.encode, []
+
+    def counted(self, batch):
+        work.extend(request.rows * (request.rows + request.past.bias.size) for _, request in batch)
+        encode(self, batch)
+
+    monkeypatch.setattr(Network, "encode", counted)
+    times = 10 * 60 * RATE // len(trimmed("story")) + 1
+    messages = play(loaded, settings.model_copy(update={"update_ms": 2_000}), *[trimmed("story")] * times)
+    assert errors(transcript(messages), " ".join([said("story")] * times)) <= 0.03 * times * len(words(said("story")))
+    assert max(final["end"] - final["start"] for final in finals(messages)) < 32
+    assert sum(work[-60:]) < 1.3 * sum(work[:60])
+
+
+def test_speech_after_ten_minutes_of_silence(hear):
+    first, last = finals(hear(speech("before"), silence(600), speech("sentence")))
+    assert words(f"{first['text']} {last['text']}") == words(said("before", "sentence"))
+    assert last["start"] == pytest.approx(600 + len(speech("before")) / RATE, abs=0.3)
+
+
+def test_without_silero_loudness_finds_the_speech(loaded, settings):
+    parts = [speech("sentence"), noise(6, 0.002), speech("before")]
+    assert words(transcript(play(dataclasses.replace(loaded, vad=Vad(None)), settings, *parts))) == words(
+        said("sentence", "before")
+    )
+
+
+@pytest.mark.parametrize("size", ["tiny", "small"])
+def test_other_sizes_do_not_loop(settings, size):
+    sized = settings.model_copy(update={"model": f"openai/whisper-{size}", "update_ms": 640, "max_streams": 1})
+    messages = play(load(sized), sized, speech("yes"), silence(3), speech("no"), silence(3), speech("sample"))
+    assert errors(transcript(messages), said("yes", "no", "sample")) <= 2

@@ -1,0 +1,152 @@
+import json
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from support import FIXTURES, RATE, said, silence, speech, words
+
+from streamd.errors import ModelError, SettingsError
+from streamd.models.contract import Chunk
+from streamd.models.hub import fetch
+from streamd.models.whisper.checkpoint import Checkpoint
+from streamd.models.whisper.model import Whisper
+from streamd.models.whisper.requests import Decode
+from streamd.models.whisper.tuning import Tuning
+from streamd.models.whisper.vocabulary import Vocabulary
+from streamd.models.whisper.window import Window
+
+REFERENCE = np.load(FIXTURES / "whisper_reference.npz")
+
+
+def whisper(name, cache, precision="int8", **tuning):
+    return Whisper(str(name), fetch(str(name)), cache, precision=precision, slots=1, threads=2, tuning=Tuning(**tuning))
+
+
+def chunk(samples, closes=True):
+    return Chunk(samples, np.ones_like(samples), 0, closes)
+
+
+def text_of(model, name="sentence"):
+    (update,) = model.step([(model.open(0, "en", ""), chunk(speech(name)))])
+    return "".join(piece.text for piece in update.settled)
+
+
+@pytest.mark.parametrize("size", ["tiny", "base"])
+def test_float_graphs_give_the_tokens_of_transformers(size, cache_dir):
+    model = whisper(f"openai/whisper-{size}", cache_dir, "float32", fold_run=0)
+    for seconds in (3, 30):
+        samples = np.concatenate([speech("sample")[: seconds * RATE], silence(0.1)])
+        window = Window(80, 1500, model.tuning)
+        window.append(samples, np.ones_like(samples))
+        model.network.encode([(0, window.encode(deep=True))])
+        tokens, cached = model.vocabulary.opening("en"), 0
+        while len(tokens) < 100:
+            [[prediction]] = model.network.decode([(0, Decode(tokens[cached:], cached, 1, window.view()))])
+            if prediction.end_chance > prediction.chance:
+                break
+            tokens, cached = [*tokens, prediction.token], len(tokens)
+        assert tokens[4:] == REFERENCE[f"tokens_{size}_{seconds}"].tolist()
+
+
+def test_a_batch_gives_what_each_stream_gives_alone(loaded):
+    model, names = loaded.model, ["story", "sample", "phone"]
+    steps = [
+        [chunk(part, index == 7) for index, part in enumerate(np.split(speech(name)[: 8 * 7680], 8))] for name in names
+    ]
+
+    def run(groups):
+        states, results = [model.open(slot, "auto", "") for slot in range(3)], [[], [], []]
+        for group in groups:
+            for (slot, _), update in zip(
+                group, model.step([(states[slot], steps[slot][at]) for slot, at in group]), strict=True
+            ):
+                results[slot] += update.settled
+        return results
+
+    alone = run([[(slot, at)] for slot in range(3) for at in range(8)])
+    # The streams are of different ages in each batch.
+    together = run([[(slot, at - slot) for slot in range(3) if 0 <= at - slot < 8] for at in range(10)])
+    for one, other in zip(alone, together, strict=True):
+        assert len(one) > 3
+        assert words("".join(piece.text for piece in one)) == words("".join(piece.text for piece in other))
+        assert [piece.confidence for piece in one] == pytest.approx([piece.confidence for piece in other], abs=0.15)
+
+
+def test_a_streams_pools_leave_room_under_60_mb(loaded):
+    assert loaded.model.network.slot_bytes < 50e6
+
+
+def test_a_prompt_is_text_even_when_it_looks_like_a_special_token(loaded):
+    vocabulary = loaded.model.vocabulary
+    assert vocabulary.encode(str(REFERENCE["prompt"])) == REFERENCE["prompt_tokens"].tolist()
+    assert b"".join(vocabulary.pieces[token] for token in vocabulary.encode("<|endoftext|>")) == b" <|endoftext|>"
+    with pytest.raises(SettingsError, match="shorten"):
+        loaded.model.open(0, "en", "word " * 300)
+
+
+@pytest.fixture
+def copied(tmp_path):
+    """whisper-tiny in a folder of its own, with its weights to change."""
+    folder = shutil.copytree(
+        fetch("openai/whisper-tiny"), tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors")
+    )
+    return folder, load_file(fetch("openai/whisper-tiny") / "model.safetensors")
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_sharded_bfloat16_weights_with_an_old_tokenizer(copied, tmp_path):
+    folder, weights = copied
+    homes = {name: f"model-0000{index % 2 + 1}-of-00002.safetensors" for index, name in enumerate(weights)}
+    for shard in set(homes.values()):
+        save_file(
+            {name: weights[name].astype(ml_dtypes.bfloat16) for name in homes if homes[name] == shard}, folder / shard
+        )
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    merges = json.loads((folder / "tokenizer.json").read_text())["model"]["merges"]
+    (folder / "merges.txt").write_text("#version: 0.2\n" + "\n".join(merges))
+    for name in ("tokenizer.json", "generation_config.json"):
+        (folder / name).unlink()
+    model = whisper(folder, tmp_path)
+    assert words(text_of(model)) == words(said("sentence"))
+    assert model.vocabulary.encode(str(REFERENCE["prompt"])) == REFERENCE["prompt_tokens"].tolist()
+
+
+def test_128_mel_bins_and_a_shallower_decoder(copied, tmp_path):
+    folder, weights = copied
+    # Each of the 80 bins is read off the 128 by interpolation, so the model still hears.
+    places = (np.arange(80) + 1) * 129 / 81 - 1
+    blend = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(128)) / 1.3)
+    blend /= blend.sum(axis=1, keepdims=True)
+    conv = np.einsum("omk,mn->onk", weights["model.encoder.conv1.weight"], blend).astype(np.float32, order="C")
+    # A fifth encoder layer that adds nothing.
+    extra = {
+        name.replace("layers.3", "layers.4"): np.zeros_like(value)
+        for name, value in weights.items()
+        if "encoder.layers.3" in name
+    }
+    save_file(weights | extra | {"model.encoder.conv1.weight": conv}, folder / "model.safetensors")
+    edit(folder / "config.json", num_mel_bins=128, encoder_layers=5)
+    assert words(text_of(whisper(folder, tmp_path))) == words(said("sentence"))
+
+
+def test_an_english_only_checkpoint_has_no_language_or_task_token(copied):
+    folder, _ = copied
+    (folder / "model.safetensors").symlink_to(fetch("openai/whisper-tiny") / "model.safetensors")
+    edit(folder / "generation_config.json", is_multilingual=False)
+    vocabulary = Vocabulary(Checkpoint(folder))
+    assert list(vocabulary.languages) == ["en"]
+    assert vocabulary.opening("en") == [vocabulary.start, vocabulary.no_timestamps]
+
+
+def test_a_broken_checkpoint_is_named(copied):
+    folder, _ = copied
+    with pytest.raises(ModelError, match=r"no model\.safetensors"):
+        Checkpoint(folder)
+    (folder / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(ModelError, match="fetch it again"):
+        Checkpoint(folder)
