@@ -29,8 +29,12 @@ endpoint_ms: 600
 # auto, tensorrt, cuda or cpu. auto takes the best one that loads.
 provider: auto
 
-# Whisper's weights: auto, int8, float16 or float32. auto is int8 on a CPU and float16 on a GPU.
+# auto, int8, float16 or float32. For Whisper, auto is int8 on a CPU and float16 on a GPU.
+# For a transducer this chooses among its files, and auto prefers the float ones.
 precision: auto
+
+# What computes Whisper's STFT and log-mel: fftw, or onnx for a graph on the decoder's provider.
+features: fftw
 
 # Cores to use. The default is every physical core that the process may use.
 threads:

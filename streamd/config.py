@@ -39,6 +39,7 @@ class Settings(BaseModel):
 
     provider: Literal["auto", "tensorrt", "cuda", "cpu"] = "auto"
     precision: Literal["auto", "int8", "float16", "float32"] = "auto"
+    features: Literal["fftw", "onnx"] = "fftw"
     threads: int | None = Field(None, ge=1, le=1_024)
     max_streams: int | None = Field(None, ge=1, le=4_096)
     vad_model: UserPath | None = None

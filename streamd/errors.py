@@ -32,6 +32,12 @@ class ModelError(StreamdError):
     code = "model_failed"
 
 
+class ProviderError(StreamdError):
+    """A GPU provider cannot be had, or would leave work to the CPU."""
+
+    code = "provider"
+
+
 class CapacityError(StreamdError):
     """There is no room for another stream."""
 

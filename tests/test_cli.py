@@ -12,6 +12,13 @@ from streamd.measure import SAMPLE_MANIFEST
 pytestmark = pytest.mark.usefixtures("loaded")  # so that no command has a build to report
 
 
+def complaints(done):
+    """Standard error, after the line that says where the model runs."""
+    first, *rest = done.stderr.splitlines()
+    assert "whisper-base runs on" in first
+    return rest
+
+
 def save(path, samples):
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
@@ -33,7 +40,7 @@ def test_bad_files_get_a_line_each_and_the_rest_are_done(tmp_path):
         "missing.wav: No such",
         "cut.wav: it is cut short",
     ]
-    assert all(reason in line for reason, line in zip(reasons, done.stderr.splitlines(), strict=True))
+    assert all(reason in line for reason, line in zip(reasons, complaints(done), strict=True))
     assert "welcome to the talk" in done.stdout
     assert said("sentence") in done.stdout
 
@@ -48,7 +55,7 @@ def test_standard_input_as_json_with_no_network():
 
 def test_no_speech_is_no_text(tmp_path):
     done = streamd("transcribe", save(tmp_path / "quiet.wav", silence(3)))
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert (done.returncode, done.stdout, complaints(done)) == (0, "", [])
 
 
 @pytest.mark.parametrize(("kind", "start"), [("srt", "1\n00:00:00,"), ("vtt", "WEBVTT\n\n00:00:00.")])

@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from support import FIXTURES, RATE, said, silence, speech, words
 
+from streamd.audio.mel import LogMel
 from streamd.errors import ModelError, SettingsError
 from streamd.models.contract import Chunk
 from streamd.models.hub import fetch
@@ -16,12 +17,15 @@ from streamd.models.whisper.requests import Decode
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.models.whisper.window import Window
+from streamd.runtime.providers import Runtime
 
 REFERENCE = np.load(FIXTURES / "whisper_reference.npz")
 
 
 def whisper(name, cache, precision="int8", **tuning):
-    return Whisper(str(name), fetch(str(name)), cache, precision=precision, slots=1, threads=2, tuning=Tuning(**tuning))
+    model = Whisper(str(name), fetch(str(name)), Runtime("cpu", 2, cache), precision, tuning=Tuning(**tuning))
+    model.reserve(1)
+    return model
 
 
 def chunk(samples, closes=True):
@@ -38,7 +42,7 @@ def test_float_graphs_give_the_tokens_of_transformers(size, cache_dir):
     model = whisper(f"openai/whisper-{size}", cache_dir, "float32", fold_run=0)
     for seconds in (3, 30):
         samples = np.concatenate([speech("sample")[: seconds * RATE], silence(0.1)])
-        window = Window(80, 1500, model.tuning)
+        window = Window(LogMel(80), 1500, model.tuning)
         window.append(samples, np.ones_like(samples))
         model.network.encode([(0, window.encode(deep=True))])
         tokens, cached = model.vocabulary.opening("en"), 0

@@ -1,11 +1,12 @@
 """Whisper's log-mel features, a frame at a time."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
-from streamd.audio.stft import Stft, hann
+from streamd.audio.stft import Framer, hann, rfft
 
 FRAME_SAMPLES = 400
 HOP_SAMPLES = 160
@@ -38,19 +39,34 @@ class FilterBank:
         return np.add.reduceat(power.take(self._columns, axis=1) * self._weights, self._firsts, axis=1)
 
 
-class LogMel:
-    """log10 of mel power. Frames are not clamped here, because a stream does not yet know its peak."""
+Features = Callable[[Floats], Floats]
+"""From [frames, FRAME_SAMPLES] of audio to [frames, bins] of log10 mel power. It keeps no state."""
+
+
+class PlannedFeatures:
+    """`Features` on FFTW."""
 
     def __init__(self, bins: int) -> None:
-        self._stft = Stft(hann(FRAME_SAMPLES), HOP_SAMPLES)
-        self._filters = FilterBank(slaney_filters(bins, FRAME_SAMPLES))
+        self._window, self._filters = hann(FRAME_SAMPLES), FilterBank(slaney_filters(bins, FRAME_SAMPLES))
+
+    def __call__(self, frames: Floats) -> Floats:
+        spectra = rfft(frames * self._window)
+        power = self._filters(spectra.real**2 + spectra.imag**2)
+        log_mel: Floats = np.log10(np.maximum(power, np.float32(10**LOG_FLOOR)))
+        return log_mel
+
+
+class LogMel:
+    """One stream's features. They are not clamped here, because a stream does not yet know its peak."""
+
+    def __init__(self, bins: int, features: Features | None = None) -> None:
+        self.bins = bins
+        self._framer = Framer(FRAME_SAMPLES, HOP_SAMPLES, FRAME_SAMPLES // 2)
+        self._features = features or PlannedFeatures(bins)
 
     def push(self, samples: Floats) -> Floats:
         """The frames that `samples` complete, as [frames, bins]."""
-        spectra = self._stft.push(samples)
-        power = self._filters(spectra.real**2 + spectra.imag**2)
-        frames: Floats = np.log10(np.maximum(power, np.float32(10**LOG_FLOOR)))
-        return frames
+        return self._features(self._framer.push(samples))
 
 
 def normalise(frames: Floats, peak: float) -> Floats:

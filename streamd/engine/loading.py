@@ -1,53 +1,108 @@
 """Loads and warms the models, and decides how they share the machine."""
 
 import logging
+import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
-from streamd.errors import ModelError
+from streamd.errors import ModelError, ProviderError, SettingsError, StreamdError, one_line
 from streamd.models.contract import Chunk, Model
 from streamd.models.hub import fetch
+from streamd.models.transducer.files import holds_transducer
+from streamd.models.transducer.model import Transducer
 from streamd.models.vad import BLOCK_SAMPLES, Vad, VadState, find_silero
 from streamd.models.whisper.model import Whisper
+from streamd.runtime import nvidia
 from streamd.runtime.cores import usable_cores
+from streamd.runtime.providers import BEST_FIRST, Provider, Runtime, require
+from streamd.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
-_STREAMS_PER_CORE = 8
-_CPU_BATCH = 4  # a larger one saves little more, and its first stream waits for its last
+_PROBE_S = 3
+# A second of a live stream, at the widest cadence worth having, costs this many seconds of the probe.
+_LIVE_COST = 3.9
+_GPU_STREAMS = 512
+_MEMORY_SHARE = 0.5  # that state slots may take
 
 
 @dataclass(frozen=True)
 class Loaded:
     model: Model[Any]
     vad: Vad
+    runtime: Runtime
     slots: int
     workers: int
     max_batch: int
 
 
-def load(settings: Settings) -> Loaded:
+def load(settings: Settings, session_type: type[Session] = Session) -> Loaded:
     """Blocks for seconds, or for a download. Also checks the default language and prompt against the model."""
-    if settings.provider not in ("auto", "cpu"):
-        raise ModelError(f"provider {settings.provider} is not available; use --provider cpu")
-    cores = settings.threads or usable_cores()
-    slots = settings.max_streams or _STREAMS_PER_CORE * cores
+    if settings.provider != "auto":
+        require(settings.provider)
+    folder, vad = fetch(settings.model), Vad(find_silero(settings.vad_model))
+    vad.listen([(VadState(), np.zeros(BLOCK_SAMPLES, np.float32))])
+    if settings.provider != "auto":
+        return _load_on(settings.provider, settings, folder, vad, session_type)
+    for provider in BEST_FIRST[:-1] if nvidia.has_driver() else ():
+        try:
+            require(provider)
+            return _load_on(provider, settings, folder, vad, session_type)
+        except (ProviderError, ModelError) as error:
+            log.warning("not using %s: %s", provider, error)
+    return _load_on("cpu", settings, folder, vad, session_type)
+
+
+def _load_on(provider: Provider, settings: Settings, folder: Path, vad: Vad, session_type: type[Session]) -> Loaded:
+    cores, on_gpu = settings.threads or usable_cores(), provider != "cpu"
     # A worker for each of two cores gives the most streams. With more cores, half form a pool that speeds each step.
-    workers = min(slots, cores, max(2, cores // 2))
-    model = Whisper(
-        settings.model,
-        fetch(settings.model),
-        settings.cache_dir,
-        precision="int8" if settings.precision == "auto" else settings.precision,
-        slots=slots,
-        threads=cores - workers + 1,
-    )
-    vad = Vad(find_silero(settings.vad_model))
-    silence = np.zeros(SAMPLE_RATE // 2, np.float32)
-    vad.listen([(VadState(), silence[:BLOCK_SAMPLES])])
-    model.step([(model.open(0, settings.language, settings.prompt), Chunk(silence, silence + 1, 0, closes=True))])
-    return Loaded(model, vad, slots, workers, _CPU_BATCH)
+    # A CUDA graph belongs to one thread at a time.
+    workers = 1 if on_gpu else min(settings.max_streams or cores, cores, max(2, cores // 2))
+    runtime = Runtime(provider, 1 if on_gpu else cores - workers + 1, settings.cache_dir, on_gpu, session_type)
+    model: Model[Any]
+    if holds_transducer(folder):
+        model = Transducer(settings.model, folder, runtime, settings.precision)
+    elif on_gpu and settings.precision == "int8":
+        raise ProviderError("int8 weights run only on the CPU; use precision auto")
+    else:
+        precision = ("float16" if on_gpu else "int8") if settings.precision == "auto" else settings.precision
+        model = Whisper(settings.model, folder, runtime, precision, graph_features=settings.features == "onnx")
+    try:
+        slots = _reserve(model, settings, runtime, cores)
+    except StreamdError:
+        raise
+    except Exception as error:  # the runtime's errors share no narrower base
+        raise ModelError(f"{settings.model} cannot run on {provider}: {one_line(error)}") from error
+    where = {"tensorrt": "TensorRT and CUDA", "cuda": "CUDA", "cpu": f"the CPU, {cores} cores"}[provider]
+    log.info("%s runs on %s", settings.model, f"{where}, {nvidia.first_gpu().name}" if on_gpu else where)
+    return Loaded(model, vad, runtime, slots, workers, model.max_batch)
+
+
+def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int) -> int:
+    """Give the model its slots, warm it, and return how many."""
+    most = max(1, int(runtime.memory_bytes * _MEMORY_SHARE / model.slot_bytes))
+    if (settings.max_streams or 0) > 2 * most:
+        raise SettingsError(f"there is memory for the state of {2 * most} streams; lower max_streams")
+    slots = settings.max_streams
+    if slots is None and not runtime.on_gpu:
+        model.reserve(1)
+        cost = min(_probe(model, settings, _PROBE_S) for _ in range(3)) / _PROBE_S * _LIVE_COST
+        slots = max(1, min(most, int(cores / max(cost, 0.01))))
+    slots = slots or min(most, _GPU_STREAMS)
+    model.reserve(slots)
+    _probe(model, settings, 0.5)
+    return slots
+
+
+def _probe(model: Model[Any], settings: Settings, seconds: float) -> float:
+    """The CPU time of one step, over silence that is marked as speech."""
+    model.open(0, settings.language, settings.prompt)
+    silence = np.zeros(int(seconds * SAMPLE_RATE), np.float32)
+    state, started_s = model.open(0, settings.language, ""), time.process_time()
+    model.step([(state, Chunk(silence, silence + 1, 0, closes=False))])
+    return time.process_time() - started_s

@@ -40,9 +40,14 @@ State = TypeVar("State")
 
 
 class Model(Protocol[State]):
-    """`step` runs on worker threads, several at once but never twice for one state. The rest runs on the event loop."""
+    """`step` runs on worker threads, several at once but never twice for one state. `open` runs on the event loop."""
 
     name: str
+    slot_bytes: int
+    max_batch: int  # the most streams that are worth stepping together
+
+    def reserve(self, slots: int) -> None:
+        """Allocate the pools afresh, and on a GPU run every shape once. Only while loading."""
 
     def open(self, slot: int, language: str, prompt: str) -> State:
         """A new stream's state, which owns `slot` of the model's pools until the engine gives it to another.

@@ -1,7 +1,6 @@
 """Finds a model's files: a folder as given, or a hub repository, which is downloaded once."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from streamd.errors import ModelError, one_line
 log = logging.getLogger(__name__)
 
 # A repository often holds its weights several times over, in formats that are of no use here.
-_MODEL_FILES = ["*.json", "merges.txt", "model.safetensors", "model-*.safetensors"]
+_MODEL_FILES = ["*.json", "merges.txt", "model.safetensors", "model-*.safetensors", "*tokens.txt", "encoder*.data"]
+_MODEL_FILES += [f"{part}*.onnx" for part in ("encoder", "decoder", "joiner")]
 
 
 def fetch(name: str) -> Path:

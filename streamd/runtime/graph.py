@@ -1,4 +1,4 @@
-"""Writes an ONNX graph node by node, with its weights in a file beside it so that size is no limit."""
+"""Writes an ONNX graph node by node."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -30,10 +30,10 @@ def ints(*values: int) -> NDArray[np.int64]:
 class Graph:
     """A graph under construction. Call it with an operator and its operands to get the result's name."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._weights = path.with_suffix(".weights")
-        self._graph = onnx.GraphProto(name=path.stem)
+    def __init__(self, weights: Path | None = None) -> None:
+        """Large constants go to the file `weights`, beside which the graph must be saved."""
+        self._weights = weights
+        self._graph = onnx.GraphProto(name="streamd")
         self._numbers = count()
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
@@ -51,7 +51,7 @@ class Graph:
 
     def constant(self, value: NDArray[Any] | np.generic) -> str:
         array, name = np.asarray(value, order="C"), f"constant_{next(self._numbers)}"
-        if array.nbytes <= _INLINE_BYTES:
+        if self._weights is None or array.nbytes <= _INLINE_BYTES:
             self._graph.initializer.append(numpy_helper.from_array(array, name))
             return name
         with self._weights.open("ab") as file:
@@ -76,8 +76,8 @@ class Graph:
                 names[:] = [name if each == tensor else each for each in names]
         self._graph.output.append(helper.make_tensor_value_info(name, element_type(dtype), shape))
 
-    def save(self) -> None:
+    def serialised(self) -> bytes:
         domains = sorted({node.domain for node in self._graph.node} - {""})
         opsets = [helper.make_opsetid("", _OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)]
         model = helper.make_model(self._graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="streamd")
-        self._path.write_bytes(model.SerializeToString())
+        return bytes(model.SerializeToString())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from streamd.models.whisper.requests import Prediction
-from streamd.models.whisper.words import TokenWord
+from streamd.models.words import TokenWord
 
 _FAINTEST_SPEECH = 4  # voiced positions
 
@@ -24,5 +24,7 @@ def is_speech(words: Sequence[TokenWord], first: Prediction, no_speech_chance: f
     if voiced < _FAINTEST_SPEECH and confidence < 0.5:
         return False
     if first.sound_chance >= 0.25 or (no_speech_chance >= 0.5 and confidence < 0.45):
+        return False
+    if confidence < min(0.15, 2 * first.sound_chance):
         return False
     return first.sound_chance < 0.08 or first.sound_chance + no_speech_chance < 0.35 or confidence >= 0.4

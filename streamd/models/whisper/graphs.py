@@ -13,7 +13,7 @@ from streamd.models.whisper.layers import MASKED, PAGE_CELLS, Layers, Precision,
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.runtime.graph import ints
 
-VERSION = 1
+VERSION = 2
 """Raise this when a graph changes, so that caches are rebuilt."""
 
 STEM_FRAMES = 5
@@ -79,8 +79,9 @@ def _store(g: Layers) -> None:
 
 def _causal_bias(g: Layers, positions: str, pages: str) -> str:
     """A row sees the cached tokens before the first row, and the rows up to itself."""
-    cached = g("Mul", g("Gather", g("Shape", pages), np.int64(1)), np.int64(PAGE_CELLS))
-    cached = g("Range", np.int64(0), cached, np.int64(1))
+    # A stream's token pages are consecutive. Counting from them needs no Shape node, which would run on the CPU.
+    numbers = g("Unsqueeze", g("Sub", pages, g("Slice", pages, ints(0), ints(1), ints(1))), ints(2))
+    cached = g("Flatten", g("Add", g("Mul", numbers, np.int64(PAGE_CELLS)), ints(*range(PAGE_CELLS))))
     stale = g("GreaterOrEqual", cached, g("Slice", positions, ints(0), ints(1), ints(1)))
     keys = g("Concat", g("Where", stale, np.int64(1 << 20), cached), positions, axis=1)
     hidden = g("Greater", g("Unsqueeze", keys, ints(1, 2)), g("Unsqueeze", positions, ints(1, 3)))

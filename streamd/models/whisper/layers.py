@@ -47,12 +47,16 @@ class Layers(Graph):
     """A graph that knows a checkpoint. Activations are [batch, rows, width]."""
 
     def __init__(self, path: Path, checkpoint: Checkpoint, precision: Precision) -> None:
-        super().__init__(path)
+        super().__init__(path.with_suffix(".weights"))
+        self._path = path
         self.checkpoint = checkpoint
         self.dtype = np.float16 if precision == "float16" else np.float32
         self.pool_dtype = pool_dtype(precision)
         self._quantised = precision == "int8"
         self._rotation = _rotation(checkpoint.width) if self._quantised else None
+
+    def save(self) -> None:
+        self._path.write_bytes(self.serialised())
 
     def linear(self, x: str, weight: Floats, bias: Floats, *, exact: bool = False) -> str:
         """`weight` is [outputs, inputs]. An `exact` layer is never quantised."""

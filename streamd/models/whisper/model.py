@@ -1,29 +1,29 @@
 """Whisper behind the model contract: loads a checkpoint, and runs many streams' requests as batches."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
+from streamd.audio.mel import LogMel, PlannedFeatures
 from streamd.errors import SettingsError
 from streamd.models.contract import Chunk, Update
 from streamd.models.languages import primary_tag
 from streamd.models.whisper import graphs
 from streamd.models.whisper.checkpoint import Checkpoint
+from streamd.models.whisper.features import GraphFeatures
 from streamd.models.whisper.layers import Precision
-from streamd.models.whisper.network import Network
+from streamd.models.whisper.network import MAX_BATCH, Network
 from streamd.models.whisper.requests import Decode, Encode, Prediction
 from streamd.models.whisper.transcriber import MAX_PROMPT_TOKENS, Transcriber
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.models.whisper.window import audio_cells
 from streamd.runtime.cache import built_folder, fingerprint
+from streamd.runtime.providers import Runtime
 
 log = logging.getLogger(__name__)
 
-Request = TypeVar("Request", Encode, Decode)
-
-_PADDING_ROWS = 6  # on a CPU, about what one more call costs
+_CPU_BATCH = 4  # a larger one saves little more, and its first stream waits for its last
 
 
 class Whisper:
@@ -31,11 +31,10 @@ class Whisper:
         self,
         name: str,
         folder: Path,
-        cache: Path,
-        *,
+        runtime: Runtime,
         precision: Precision,
-        slots: int,
-        threads: int,
+        *,
+        graph_features: bool = False,
         tuning: Tuning | None = None,
     ) -> None:
         self.name = name
@@ -50,9 +49,18 @@ class Whisper:
             graphs.build_graphs(draft, checkpoint, vocabulary, precision)
 
         key = fingerprint(graphs.VERSION, checkpoint.identity(), vocabulary.suppressed, vocabulary.watched)
-        self.graphs = built_folder(cache / f"whisper-{precision}-{key}", build)
+        self.graphs = built_folder(runtime.cache / f"whisper-{precision}-{key}", build)
         cells = audio_cells(checkpoint.encoder.positions, self.tuning)
-        self.network = Network(self.graphs, checkpoint, precision, slots=slots, audio_cells=cells, threads=threads)
+        self.network = Network(self.graphs, checkpoint, precision, runtime, cells)
+        self.slot_bytes, self.max_batch = self.network.slot_bytes, 4 * MAX_BATCH if runtime.on_gpu else _CPU_BATCH
+        bins = checkpoint.mel_bins
+        self._features = GraphFeatures(bins, runtime) if graph_features else PlannedFeatures(bins)
+        self._warms = runtime.on_gpu
+
+    def reserve(self, slots: int) -> None:
+        self.network.reserve(slots)
+        for batch in self.network.warm_batches() if self._warms else ():
+            self._answer(batch)
 
     def open(self, slot: int, language: str, prompt: str) -> Transcriber:
         language, languages = primary_tag(language), self.vocabulary.languages
@@ -67,7 +75,15 @@ class Whisper:
             raise SettingsError(
                 f"the prompt has {len(tokens)} tokens, and Whisper reads {MAX_PROMPT_TOKENS}; shorten it"
             )
-        return Transcriber(slot, self.checkpoint, self.vocabulary, self.tuning, language, tokens)
+        return Transcriber(
+            slot,
+            LogMel(self.checkpoint.mel_bins, self._features),
+            self.checkpoint,
+            self.vocabulary,
+            self.tuning,
+            language,
+            tokens,
+        )
 
     def step(self, batch: Sequence[tuple[Transcriber, Chunk]]) -> list[Update]:
         routines = {state.slot: state.step(chunk) for state, chunk in batch}
@@ -81,29 +97,18 @@ class Whisper:
                 except StopIteration as finished:
                     updates[slot] = finished.value
                     requests.pop(slot, None)
-            answers = self._answer(requests) if requests else []
+            answers = self._answer(list(requests.items())) if requests else []
         return [updates[state.slot] for state, _ in batch]
 
-    def _answer(self, requests: dict[int, Encode | Decode]) -> list[tuple[int, list[Prediction]]]:
+    def _answer(self, requests: Sequence[tuple[int, Encode | Decode]]) -> list[tuple[int, list[Prediction]]]:
         """Serve the encoder's requests before any of the decoder's, so that the streams decode together."""
-        if encodes := [(slot, request) for slot, request in requests.items() if isinstance(request, Encode)]:
-            for group in _similar(encodes):
+        if encodes := [(slot, request) for slot, request in requests if isinstance(request, Encode)]:
+            for group in self.network.batches(encodes):
                 self.network.encode(group)
             return [(slot, []) for slot, _ in encodes]
-        decodes = [(slot, request) for slot, request in requests.items() if isinstance(request, Decode)]
+        decodes = [(slot, request) for slot, request in requests if isinstance(request, Decode)]
         return [
             (slot, answer)
-            for group in _similar(decodes)
+            for group in self.network.batches(decodes)
             for (slot, _), answer in zip(group, self.network.decode(group), strict=True)
         ]
-
-
-def _similar(requests: list[tuple[int, Request]]) -> Iterator[list[tuple[int, Request]]]:
-    """Groups in which padding to the longest request costs less than a call of its own."""
-    group: list[tuple[int, Request]] = []
-    for entry in sorted(requests, key=lambda entry: -entry[1].rows):
-        if group and group[0][1].rows - entry[1].rows > _PADDING_ROWS:
-            yield group
-            group = []
-        group.append(entry)
-    yield group

@@ -7,8 +7,9 @@ from streamd.models.whisper.requests import Decode, Prediction, Routine
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.models.whisper.window import Window
-from streamd.models.whisper.words import Token, is_spoken
+from streamd.models.words import Token, is_spoken
 
+_PEAK_LAG = 3  # positions from a word's start to its first peak, as measured against forced alignments
 _WORD = 20  # positions that a word may last after its token's peak
 _SAME_AUDIO = 3  # peaks this close are one place
 _LOOP_TOKENS = 4
@@ -60,7 +61,8 @@ class Search:
     def _take(self, prediction: Prediction) -> bool:
         """Add the predicted token, unless the text ends here."""
         window, piece = self.window, self.vocabulary.pieces[prediction.token]
-        token = Token(prediction.token, piece, prediction.chance, window.start + prediction.peak)
+        peak = window.start + prediction.peak
+        token = Token(prediction.token, piece, prediction.chance, peak, min(peak, window.end) - _PEAK_LAG)
         # Where a sound follows the words, the text ends. Whether it opens with one is for the gate to judge.
         if max(prediction.end_chance, prediction.sound_chance * bool(self.found)) > prediction.chance:
             token = token._replace(chance=prediction.chance / max(1 - prediction.end_chance, 1e-6))

@@ -6,7 +6,7 @@ from itertools import pairwise
 from streamd.models.contract import Piece
 from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
 from streamd.models.whisper.window import Window
-from streamd.models.whisper.words import TokenWord
+from streamd.models.words import TokenWord
 
 _WORD_TAIL = 25  # how long a word usually lasts, at most, after its last token's peak
 _LONGEST_TAIL = 40

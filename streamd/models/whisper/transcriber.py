@@ -1,5 +1,6 @@
 """One stream's way through Whisper: when words settle, when the window moves, and how to recover lost speech."""
 
+from streamd.audio.mel import LogMel
 from streamd.models.contract import Chunk, Piece, Update
 from streamd.models.whisper import timing
 from streamd.models.whisper.checkpoint import Checkpoint
@@ -10,7 +11,7 @@ from streamd.models.whisper.search import Search
 from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.models.whisper.window import Window
-from streamd.models.whisper.words import Token, TokenWord, split_words
+from streamd.models.words import Token, TokenWord, split_words
 
 MAX_PROMPT_TOKENS = 223  # all that Whisper was trained to read before the start token
 
@@ -29,6 +30,7 @@ class Transcriber:
     def __init__(
         self,
         slot: int,
+        log_mel: LogMel,
         checkpoint: Checkpoint,
         vocabulary: Vocabulary,
         tuning: Tuning,
@@ -39,7 +41,7 @@ class Transcriber:
         self._vocabulary, self._tuning, self._prompt = vocabulary, tuning, prompt
         self._max_tokens = checkpoint.decoder.positions
         self._recoveries = _RECOVERIES if checkpoint.is_aligned else 0  # wrong word times would look like lost speech
-        self._window = Window(checkpoint.mel_bins, checkpoint.encoder.positions, tuning)
+        self._window = Window(log_mel, checkpoint.encoder.positions, tuning)
         self._judge = LanguageJudge(list(vocabulary.languages)) if language == "auto" else None
         self._language = "en" if self._judge else language
         self._context: list[int] = []  # settled before the window
@@ -104,7 +106,7 @@ class Transcriber:
         search = Search(vocabulary, self._tuning, window, forced, self._settled, self._since, closes, self._max_tokens)
         first = yield from search.run(cached, [token.id for word in self._draft for token in word.tokens])
         self._cached = len(forced) + max(0, len(search.found) - 1)
-        words = split_words(search.found, self._language)
+        words = split_words(search.found)
         if self._doubt_from is None:
             return words
         voiced = len(window.voiced(self._doubt_from, window.end))
@@ -164,7 +166,7 @@ class Transcriber:
         if window.end + incoming - window.start <= tuning.window and len(self._settled) <= timing.MAX_WINDOW_TOKENS:
             return
         earliest = window.end + incoming - window.capacity
-        cut = timing.best_cut(split_words(self._settled, self._language), self._draft, window, tuning, earliest)
+        cut = timing.best_cut(split_words(self._settled), self._draft, window, tuning, earliest)
         position, kept = cut or (max(self._said, window.end - tuning.window // 2), 0)
         self._restart(max(position, earliest), kept=kept)
         if self._listen_from is None:

@@ -20,6 +20,7 @@ class Tuning:
 
     # The window
     window: int = 700  # past this it restarts at a settled word
+    longest: int = 896  # what it can hold: a long step on top of what a restart keeps
     keep: int = 150  # the least audio that such a restart keeps
     long_pause: int = 75  # a pause that starts a new window
     context_tokens: int = 32  # text from before the window that the decoder reads

@@ -6,8 +6,8 @@ from streamd.audio import Floats
 from streamd.audio.mel import DYNAMIC_RANGE, LOG_FLOOR, LogMel, normalise
 from streamd.models.whisper.graphs import STEM_FRAMES
 from streamd.models.whisper.layers import MASKED, PAGE_CELLS
-from streamd.models.whisper.network import pages_for
 from streamd.models.whisper.requests import Encode, View
+from streamd.models.whisper.shapes import pages_for
 from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
 
 _QUIETEST_PEAK = 0.0  # quieter audio is raised to this log-mel peak, about that of speech at -35 dBFS
@@ -18,22 +18,26 @@ def _fold_runs(positions: int, tuning: Tuning) -> int:
     return -(-positions // tuning.fold_run) if tuning.fold_run else 0
 
 
+def _real_cells(positions: int, tuning: Tuning) -> int:
+    return min(positions, tuning.longest + tuning.silence) if tuning.fold_run else positions
+
+
 def audio_cells(positions: int, tuning: Tuning) -> int:
     """The cells that a window needs: one for each position, then the fold's, on pages of their own."""
-    return (pages_for(positions) + pages_for(_fold_runs(positions, tuning))) * PAGE_CELLS
+    return (pages_for(_real_cells(positions, tuning)) + pages_for(_fold_runs(positions, tuning))) * PAGE_CELLS
 
 
 class Window:
     """Positions in arguments and attributes count from the start of the stream's heard audio."""
 
-    def __init__(self, mel_bins: int, positions: int, tuning: Tuning) -> None:
+    def __init__(self, log_mel: LogMel, positions: int, tuning: Tuning) -> None:
         self._tuning, self._size = tuning, positions
-        self._log_mel = LogMel(mel_bins)
-        self._frames: Floats = np.zeros((0, mel_bins), np.float32)
+        self._log_mel = log_mel
+        self._frames: Floats = np.zeros((0, log_mel.bins), np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # by position; it may run a little past the frames
         self._samples = 0
         self._bias = np.full(audio_cells(positions, tuning), MASKED, np.float32)
-        self._fold_cell = pages_for(positions) * PAGE_CELLS
+        self._fold_cell = pages_for(_real_cells(positions, tuning)) * PAGE_CELLS
         self._runs = np.arange(_fold_runs(positions, tuning)) * tuning.fold_run
         self.start = 0
         self._encoded = self._frozen = self._last_deep = 0  # these count from `start`
@@ -49,7 +53,7 @@ class Window:
 
     @property
     def capacity(self) -> int:
-        return self._size - self._tuning.silence
+        return _real_cells(self._size, self._tuning) - self._tuning.silence
 
     def append(self, samples: Floats, speech: Floats) -> None:
         self._frames = np.concatenate([self._frames, self._log_mel.push(samples)])

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamd.models.languages import UNSPACED
-
-_PEAK_LAG = 3  # positions from a word's start to its first peak, as measured against forced alignments
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+# How characters begin in UTF-8 in scripts that have no spaces: Chinese, Japanese, Thai, Lao, Tibetan, Burmese, Khmer.
+_UNSPACED = rb"(?:[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80-\x82\x9e]|\xef\xbc)"
+_OPENS_UNSPACED, _ENDS_UNSPACED = re.compile(_UNSPACED), re.compile(_UNSPACED + rb"[\x80-\xbf]+$")
 
 
 class Token(NamedTuple):
     id: int
     piece: bytes
     chance: float
-    peak: int  # the position that it attended to, counted like `Window.start`
+    peak: int  # where the model heard it, in the model's own units
+    start: int  # where a word that it opens begins
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ class TokenWord:
 
     @property
     def start(self) -> int:
-        return self.spoken[0].peak - _PEAK_LAG
+        return self.spoken[0].start
 
     @property
     def last_peak(self) -> int:
@@ -61,19 +62,22 @@ def is_spoken(piece: bytes) -> bool:
         return True
 
 
-def _starts_word(word: bytes, piece: bytes, language: str) -> bool:
+def _starts_word(word: bytes, piece: bytes) -> bool:
     if piece.startswith(b" "):
-        return piece.strip()[:1] not in (b"?", b"!", b":", b";", b",", b"%") and piece != " »".encode()
-    if language not in UNSPACED or not is_spoken(piece) or not word.strip():
+        return (
+            not word.isspace()
+            and piece.strip()[:1] not in (b"?", b"!", b":", b";", b",", b"%")
+            and piece != " »".encode()
+        )
+    if not is_spoken(piece) or not word.strip() or piece[0] & 0xC0 == 0x80:  # the last is the rest of a character
         return False
-    continues_character = piece[0] & 0xC0 == 0x80
-    return not continues_character and not (word[-1:].isascii() and piece[:1].isascii())
+    return bool(_OPENS_UNSPACED.match(piece) or _ENDS_UNSPACED.search(word))
 
 
-def split_words(tokens: Sequence[Token], language: str) -> list[TokenWord]:
+def split_words(tokens: Sequence[Token]) -> list[TokenWord]:
     groups: list[list[Token]] = []
     for token in tokens:
-        if not groups or _starts_word(b"".join(each.piece for each in groups[-1]), token.piece, language):
+        if not groups or _starts_word(b"".join(each.piece for each in groups[-1]), token.piece):
             groups.append([])
         groups[-1].append(token)
     words: list[TokenWord] = []

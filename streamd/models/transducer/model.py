@@ -1,0 +1,136 @@
+"""A streaming transducer behind the model contract, with greedy search over a batch of streams."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.fbank import Fbank
+from streamd.audio.mel import HOP_SAMPLES
+from streamd.errors import SettingsError
+from streamd.models.contract import Chunk, Piece, Update
+from streamd.models.languages import primary_tag
+from streamd.models.transducer.files import find_files, read_symbols, symbol_bytes
+from streamd.models.transducer.layout import read_layout
+from streamd.models.transducer.network import Network
+from streamd.models.words import Token, split_words
+from streamd.runtime.providers import Runtime
+
+_TAIL_SAMPLES = SAMPLE_RATE * 66 // 100  # of silence after a segment, as in sherpa-onnx's examples
+_LAST_TOKEN_SAMPLES = SAMPLE_RATE // 5  # how long a word is taken to last after its last token
+_MAX_WORD_TOKENS = 64
+
+
+@dataclass
+class Decoding:
+    """One stream's state on the host. Positions are samples."""
+
+    slot: int
+    language: str
+    prompt: int
+    context: tuple[int, ...]
+    fbank: Fbank
+    frames: Floats  # features that wait for a whole window
+    position: int = 0  # of the first of them
+    heard: int = 0
+    fresh: bool = True  # whether the slot still holds another stream's state
+    tokens: list[Token] = field(default_factory=list)  # not yet settled
+
+
+class Transducer:
+    def __init__(self, name: str, folder: Path, runtime: Runtime, precision: str) -> None:
+        self.name, self._runtime = name, runtime
+        files = find_files(folder, precision, on_gpu=runtime.on_gpu)
+        self._symbols = read_symbols(files.tokens)
+        self.layout = read_layout(files, self._symbols)
+        self.network = Network(files, self.layout, runtime, half=precision == "float16")
+        self.slot_bytes, self.max_batch = self.network.slot_bytes, self.network.max_batch
+        # The last real frame must reach the start of a window that is then filled.
+        self.tail_samples = max(_TAIL_SAMPLES, (self.layout.window_frames + 1) * HOP_SAMPLES)
+
+    def reserve(self, slots: int) -> None:
+        self.network.reserve(slots)
+        if self._runtime.fixed_shapes:
+            for count in range(1, min(slots, self.max_batch) + 1):
+                silence = Chunk(np.zeros(0, np.float32), np.zeros(0, np.float32), 0, closes=True)
+                self.step([(self.open(slot, "auto", ""), silence) for slot in range(count)])
+
+    def open(self, slot: int, language: str, prompt: str) -> Decoding:
+        """A model with one language takes any. None can use a prompt."""
+        prompts, wanted = self.layout.prompts, language.lower().replace("_", "-")
+        known = [each for each in prompts if primary_tag(each) == primary_tag(wanted)]
+        if prompts and not known:
+            raise SettingsError(
+                f"{self.name} has no language {language[:40]!r}; use one of {' '.join(sorted(prompts))}"
+            )
+        number = prompts.get(wanted, prompts[known[0]]) if prompts else 0
+        tag = "und" if wanted == "auto" else primary_tag(wanted)[:8]
+        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end())
+
+    def _front_end(self) -> tuple[Fbank, Floats]:
+        return Fbank(self.layout.style, self.layout.mel_bins), np.zeros((0, self.layout.mel_bins), np.float32)
+
+    def step(self, batch: Sequence[tuple[Decoding, Chunk]]) -> list[Update]:
+        for state, chunk in batch:
+            tail = [state.fbank.push(chunk.samples)]
+            if chunk.closes:
+                tail.append(state.fbank.finish(self.tail_samples)[:-1])  # sherpa-onnx never uses the very last frame
+            state.frames = np.concatenate([state.frames, *tail])
+            state.heard += len(chunk.samples)
+        while ready := [state for state, _ in batch if len(state.frames) >= self.layout.window_frames]:
+            for first in range(0, len(ready), self.max_batch):
+                self._advance(ready[first : first + self.max_batch])
+        return [self._update(state, chunk.closes) for state, chunk in batch]
+
+    def _advance(self, states: list[Decoding]) -> None:
+        """Encode one window of each stream, and search it."""
+        layout, network = self.layout, self.network
+        if fresh := [state for state in states if state.fresh]:
+            network.predict([state.slot for state in fresh], [state.context for state in fresh], fresh=True)
+        windows = np.stack([state.frames[: layout.window_frames] for state in states])
+        slots, prompts = [state.slot for state in states], [state.prompt for state in states]
+        encoded, length = network.encode(slots, [state.fresh for state in states], windows, prompts)
+
+        # The prediction changes only with a token, so all of a stream's remaining frames are scored at once.
+        places = dict.fromkeys(range(len(states)), (0, 0))  # each stream's frame, and the tokens that it has given
+        while places:
+            pairs = [(index, frame) for index, (first, _) in places.items() for frame in range(first, length)]
+            best = network.join(
+                encoded, [index * length + frame for index, frame in pairs], [slots[index] for index, _ in pairs]
+            )
+            emitted: dict[int, tuple[int, int]] = {}
+            for (index, frame), (token, chance) in zip(pairs, best, strict=True):
+                if index not in emitted and token != layout.blank and token not in layout.skipped:
+                    given = 1 + (places[index][1] if frame == places[index][0] else 0)
+                    emitted[index] = (frame, given) if given < layout.tokens_per_frame else (frame + 1, 0)
+                    self._emit(states[index], token, chance, frame * layout.shift_frames * HOP_SAMPLES // length)
+            if emitted:
+                network.predict([slots[index] for index in emitted], [states[index].context for index in emitted])
+            places = {index: place for index, place in emitted.items() if place[0] < length}
+        for state in states:
+            state.frames, state.fresh = state.frames[layout.shift_frames :], False
+            state.position += layout.shift_frames * HOP_SAMPLES
+
+    def _emit(self, state: Decoding, token: int, chance: float, offset: int) -> None:
+        state.context = (*state.context[1:], token)
+        symbol, at = self._symbols.get(token, ""), state.position + offset
+        if piece := symbol_bytes(symbol):
+            state.tokens.append(Token(token, piece, chance, at, at))
+        elif symbol[1:-1].lower() in self.layout.prompts:
+            state.language = primary_tag(symbol[1:-1])
+
+    def _update(self, state: Decoding, closes: bool) -> Update:
+        """Tokens are never revised, but the last word may still grow."""
+        words = split_words(state.tokens)
+        ends = [*(word.start for word in words[1:]), state.heard]
+        pieces = [
+            Piece(word.text, word.start, min(word.last_peak + _LAST_TOKEN_SAMPLES, end), word.confidence)
+            for word, end in zip(words, ends, strict=False)
+        ]
+        count = len(words) - (bool(words) and not closes and len(words[-1].tokens) < _MAX_WORD_TOKENS)
+        state.tokens = [token for word in words[count:] for token in word.tokens]
+        if closes:
+            (state.fbank, state.frames), state.position = self._front_end(), state.heard
+        return Update([piece for piece in pieces[:count] if piece.text.strip()], pieces[count:], state.language)

@@ -1,0 +1,149 @@
+"""Gives each graph its provider: TensorRT for an encoder, CUDA for the rest, or the CPU for all."""
+
+import hashlib
+import importlib.metadata
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import onnxruntime as ort
+import psutil
+
+from streamd.errors import ProviderError
+from streamd.runtime import nvidia
+from streamd.runtime.cache import fingerprint
+from streamd.runtime.session import CPU, CUDA, TENSORRT, Providers, Session
+
+Provider = Literal["tensorrt", "cuda", "cpu"]
+BEST_FIRST: tuple[Provider, ...] = ("tensorrt", "cuda", "cpu")
+
+CLASH_REMEDY = 'run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu==1.32.*"'
+
+# The runtime keeps a little shape arithmetic on the CPU on purpose. These are never that.
+_HEAVY = (
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "Softmax",
+    "Normalization",
+    "Gelu",
+    "LSTM",
+    "Attention",
+    "Scatter",
+    "ArgMax",
+    "Pool",
+)
+
+_CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
+
+
+class Range(NamedTuple):
+    """The shapes that an input can have."""
+
+    least: tuple[int, ...]
+    usual: tuple[int, ...]
+    most: tuple[int, ...]
+
+
+def runtime_packages() -> dict[str, str]:
+    """The installed ONNX Runtime packages. They share one folder, so there must be only one."""
+    found = {}
+    for name in ("onnxruntime", "onnxruntime-gpu"):
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def require(provider: Provider) -> None:
+    """Raises `ProviderError` unless the provider's libraries load and there is a GPU."""
+    if provider == "cpu":
+        return
+    if (TENSORRT if provider == "tensorrt" else CUDA) not in ort.get_available_providers():
+        remedy = CLASH_REMEDY if len(runtime_packages()) > 1 else "it needs onnxruntime-gpu, on Linux or Windows"
+        raise ProviderError(f"the installed ONNX Runtime has no {provider} provider; {remedy}")
+    nvidia.load_libraries(provider)
+    nvidia.first_gpu()
+
+
+def tensorrt_options(profile: Mapping[str, Range], cache: Path, *, half: bool) -> dict[str, str]:
+    """With a profile for every input, the engine is built when the graph loads, and never while it runs."""
+    options = {
+        "trt_engine_cache_enable": "True",
+        "trt_engine_cache_path": str(cache),
+        "trt_timing_cache_enable": "True",
+        "trt_timing_cache_path": str(cache),
+        "trt_fp16_enable": str(half),
+        "trt_layer_norm_fp32_fallback": str(half),
+    }
+    for index, bound in enumerate(("min", "opt", "max")):
+        shapes = (f"{name}:{'x'.join(map(str, each[index]))}" for name, each in profile.items())
+        options[f"trt_profile_{bound}_shapes"] = ",".join(shapes)
+    return options
+
+
+def engine_key(graph: Path, *facts: object) -> str:
+    """TensorRT's own key leaves out the weights, so two tunings of one model would share an engine."""
+    digests = []
+    for path in sorted(graph.parent.glob(f"{graph.name.partition('.')[0]}.*")):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return fingerprint(graph.name, digests, ort.__version__, facts)
+
+
+def misplaced(placement: Mapping[str, Counter[str]], wanted: str) -> list[str]:
+    """The heavy operators that run somewhere other than on `wanted`."""
+    strays = {op for provider, ops in placement.items() if provider != wanted for op in ops}
+    return sorted(op for op in strays if any(heavy in op for heavy in _HEAVY))
+
+
+@dataclass
+class Runtime:
+    """Loads one model's graphs. `fixed_shapes` is how a GPU is driven, and works on the CPU too."""
+
+    provider: Provider
+    threads: int
+    cache: Path
+    fixed_shapes: bool = False
+    session_type: type[Session] = Session
+    sessions: dict[str, Session] = field(default_factory=dict)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.provider != "cpu"
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.on_gpu else "cpu"
+
+    @property
+    def memory_bytes(self) -> int:
+        return nvidia.first_gpu().memory_bytes if self.on_gpu else psutil.virtual_memory().total
+
+    def encoder(self, graph: Path, profile: Mapping[str, Range], *, half: bool = False) -> Session:
+        """`half` lets TensorRT lower a float graph's precision. Without it, the graph's own types hold."""
+        if self.provider != "tensorrt":
+            return self.session("encoder", graph, heavy=True)
+        key = engine_key(graph, nvidia.first_gpu().name, nvidia.tensorrt_version(), dict(profile), half)
+        cache = self.cache / f"tensorrt-{key}"
+        cache.mkdir(parents=True, exist_ok=True)
+        providers = [(TENSORRT, tensorrt_options(profile, cache, half=half)), (CUDA, _CUDA_OPTIONS)]
+        return self._load("encoder", graph, providers, self.threads)
+
+    def session(self, name: str, graph: Path | bytes, *, heavy: bool = False, replays: bool = False) -> Session:
+        """Only a `heavy` graph is worth several threads. One that `replays` is captured as CUDA graphs."""
+        cuda = _CUDA_OPTIONS | ({"enable_cuda_graph": "1"} if replays else {})
+        return self._load(name, graph, [(CUDA, cuda)] if self.on_gpu else [], self.threads if heavy else 1)
+
+    def _load(self, name: str, graph: Path | bytes, providers: Providers, threads: int) -> Session:
+        session = self.session_type(graph, threads, providers)
+        # The runtime falls back to the CPU in silence, and lists a provider even when it gave it nothing to do.
+        wanted = providers[0][0] if providers else CPU
+        if wanted not in session.providers:
+            raise ProviderError(f"{wanted} did not load for the {name}; run streamd doctor")
+        if strays := misplaced(session.placement, wanted):
+            raise ProviderError(f"the {name}'s {', '.join(strays)} would not run on {wanted}; try another --provider")
+        self.sessions[name] = session
+        return session
