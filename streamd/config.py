@@ -57,6 +57,11 @@ class Settings(BaseModel):
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    @property
+    def secret(self) -> str | None:
+        """The token in plain text."""
+        return self.token.get_secret_value() if self.token else None
+
     def __init__(self, **values: Any) -> None:
         for name in values.keys() - type(self).model_fields.keys():
             raise SettingsError(f"unknown setting {name!r}; {suggest(name, type(self).model_fields)}")

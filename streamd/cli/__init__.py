@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from streamd.cli import evaluate, serve, transcribe
+from streamd.cli import evaluate, serve, soak, transcribe
 from streamd.cli.options import complain
 from streamd.errors import StreamdError
 
@@ -17,7 +17,7 @@ def cli() -> None:
     """Real-time streaming transcription."""
 
 
-for module in (serve, transcribe, evaluate):
+for module in (serve, transcribe, soak, evaluate):
     cli.add_command(module.command)
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein, Prefix
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
@@ -33,8 +34,8 @@ def _spoken(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)*", text.casefold())
 
 
-def percentiles(values: Sequence[float]) -> dict[str, float] | None:
-    if not values:
+def percentiles(values: Sequence[float] | NDArray[np.float64]) -> dict[str, float] | None:
+    if not len(values):
         return None
     points = np.percentile(values, [50, 95, 99, 100]).round(3).tolist()
     return dict(zip(("p50", "p95", "p99", "max"), points, strict=True))

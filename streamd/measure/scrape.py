@@ -2,7 +2,7 @@
 
 import asyncio
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -10,15 +10,15 @@ _TIMEOUT_S = 5
 _MAX_BYTES = 4 << 20
 
 
-async def http_get(url: str, path: str) -> tuple[int, str]:
+async def http_get(url: str, path: str, token: str | None = None) -> tuple[int, str]:
     """The status and the body. A token in `url` is passed on."""
     parts = urlsplit(url)
-    query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] == "token"])
+    token = token or dict(parse_qsl(parts.query)).get("token")
 
     def get() -> tuple[int, str]:
         connection = (HTTPSConnection if parts.scheme == "wss" else HTTPConnection)(parts.netloc, timeout=_TIMEOUT_S)
         try:
-            connection.request("GET", f"{path}?{query}".rstrip("?"))
+            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
             response = connection.getresponse()
             return response.status, response.read(_MAX_BYTES).decode(errors="replace")
         finally:
@@ -27,10 +27,10 @@ async def http_get(url: str, path: str) -> tuple[int, str]:
     return await asyncio.to_thread(get)
 
 
-async def scrape(url: str) -> dict[str, float]:
+async def scrape(url: str, token: str | None = None) -> dict[str, float]:
     """Each metric by its name and label values, joined by colons. Empty if the server has none to give."""
     try:
-        status, body = await http_get(url, "/metrics")
+        status, body = await http_get(url, "/metrics", token)
         families = list(text_string_to_metric_families(body)) if status == 200 else []
     except (OSError, HTTPException, ValueError):
         return {}

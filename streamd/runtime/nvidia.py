@@ -39,6 +39,7 @@ def _name(library: tuple[str, str]) -> str:
     return library[sys.platform == "win32"]
 
 
+@cache
 def _load(library: tuple[str, str]) -> ctypes.CDLL | None:
     """Once a library is loaded, the providers find it by name, with no search path."""
     name = _name(library)
@@ -69,6 +70,14 @@ def has_driver() -> bool:
 def tensorrt_version() -> int:
     library = _load(_TENSORRT[0])
     return int(library.getInferLibVersion()) if library else 0
+
+
+def used_memory_bytes() -> int:
+    """Of the GPU, by all its processes."""
+    runtime, free, total = _load(_CUDA[0]), ctypes.c_size_t(), ctypes.c_size_t()
+    if runtime:
+        runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    return total.value - free.value
 
 
 @cache

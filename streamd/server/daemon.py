@@ -61,6 +61,8 @@ class Daemon:
                 return
             self._dispatcher = dispatcher = Dispatcher(loading.result(), self._settings, self._metrics)
             self._metrics.capacity.set(dispatcher.loaded.slots)
+            if dispatcher.loaded.runtime.on_gpu:
+                self._metrics.watch_gpu()
             self._started.set()
             host = f"[{self._settings.host}]" if ":" in self._settings.host else self._settings.host
             url = f"{'wss' if self._tls else 'ws'}://{host}:{self.port}{STREAM_PATH}"

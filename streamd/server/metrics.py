@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from streamd.engine.dispatcher import Observer
+from streamd.runtime import nvidia
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
 _STREAMS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
@@ -47,6 +48,10 @@ class Metrics(Observer):
         self._batch = Histogram(
             "streamd_batch_size", "Streams per batch", ["stage"], registry=registry, buckets=_STREAMS
         )
+
+    def watch_gpu(self) -> None:
+        gauge = Gauge("streamd_gpu_memory_bytes", "GPU memory in use, by all processes", registry=self._registry)
+        gauge.set_function(nvidia.used_memory_bytes)
 
     def ran(self, stage: str, streams: int, duration_s: float) -> None:
         self._stage.labels(stage).observe(duration_s)

@@ -20,6 +20,7 @@ Request = TypeVar("Request", Encode, Decode)
 
 MAX_BATCH = 32
 MAX_POOL_ELEMENTS = 2**31 - 1  # many GPU kernels index with 32 bits, so more slots go into further banks
+_CPU_ROWS = 320  # a larger batch is no faster, and its working memory would stay with the process
 _PADDING_ROWS = 6  # on a CPU, about what one more call costs
 
 
@@ -99,6 +100,7 @@ class Network:
         for slot, request in sorted(requests, key=lambda entry: (entry[0] // self._bank_slots, -entry[1].rows)):
             if group and (
                 len(group) == MAX_BATCH
+                or (not self._runtime.fixed_shapes and (len(group) + 1) * group[0][1].rows > _CPU_ROWS)
                 or slot // self._bank_slots != group[0][0] // self._bank_slots
                 or sizes.fit(group[0][1].rows) - sizes.fit(request.rows) > _PADDING_ROWS
             ):

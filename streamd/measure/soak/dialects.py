@@ -1,0 +1,59 @@
+"""How to talk to each kind of server."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from streamd.urls import STREAM_PATH
+
+
+class Result(NamedTuple):
+    """A server's message. It speaks of the audio from `start_s` to `end_s`."""
+
+    kind: Literal["partial", "final", "gap", "done", "refused", "error"]
+    text: str = ""
+    stable: str = ""
+    start_s: float = 0
+    end_s: float = 0
+
+
+@dataclass(frozen=True)
+class Dialect:
+    path: str
+    end_frame: str | bytes
+    read: Callable[[Any], Iterator[Result]]
+    scheme: str = "Bearer"
+    parameters: Mapping[str, object] = field(default_factory=dict)
+
+
+def _read_streamd(message: Any) -> Iterator[Result]:
+    match message["type"]:
+        case "partial":
+            yield Result("partial", message["text"], message["stable"], end_s=message["audio_end"])
+        case "final" | "gap":
+            yield Result(message["type"], message.get("text", ""), "", message["start"], message["end"])
+        case "error":
+            yield Result("refused" if message["code"] == "over_capacity" else "error", message["message"])
+        case "done":
+            yield Result("done")
+
+
+def _read_deepgram(message: Any) -> Iterator[Result]:
+    match message["type"]:
+        case "Results":
+            best = message["channel"]["alternatives"][0]
+            if message.get("is_final") and best["words"]:
+                yield Result("final", best["transcript"], "", best["words"][0]["start"], best["words"][-1]["end"])
+            else:
+                yield Result("partial", best["transcript"], end_s=message["start"] + message["duration"])
+        case "Error":
+            yield Result("error", message["description"])
+        case "Metadata":
+            yield Result("done")
+
+
+_DEEPGRAM = {"encoding": "linear16", "sample_rate": 16_000, "channels": 1, "interim_results": "true"}
+DIALECTS = {
+    "streamd": Dialect(STREAM_PATH, '{"type": "end"}', _read_streamd),
+    "deepgram": Dialect("/v1/listen", '{"type": "CloseStream"}', _read_deepgram, "Token", _DEEPGRAM),
+}

@@ -1,0 +1,29 @@
+"""What a soak does, and what it must hold."""
+
+from dataclasses import dataclass
+
+LONG_RUN_S = 1_800
+"""A shorter run is too noisy to show a trend, so it is judged on drift and memory only when limits are given."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    streams: int = 1
+    duration_s: float = 600
+    churn_s: float | None = None  # the mean life of a connection
+    jitter_s: float = 0
+    burst_s: float = 0
+    silence_s: float = 0.5  # between recordings
+    drops: float = 0  # the share of connections that end abruptly
+    deaf: int = 0  # further clients, which never read
+    drain_s: float = 40  # how long a server may take to finish after the last audio
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Limits:
+    p95_s: float = 2.0
+    drift_percent: float | None = None
+    growth_mb_per_hour: float | None = None
+    error_percent: float | None = None
+    refusals_allowed: bool = False

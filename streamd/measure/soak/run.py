@@ -1,0 +1,101 @@
+"""Runs a plan: a seat for each stream, a watch on the generator's own clock, and samples of the server's metrics."""
+
+import asyncio
+import gc
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamd.errors import ServerError
+from streamd.measure.scrape import scrape
+from streamd.measure.soak.call import Call, Manner, Target
+from streamd.measure.soak.plan import Plan
+from streamd.measure.soak.script import FRAME_S, Clip, Script
+from streamd.urls import without_secrets
+
+_STAGGER_S = 0.73  # no multiple of any usual cadence, so that streams do not come due together
+_RETRY_S = 5
+_SHORTEST_CALL_S = 1
+_PULSE_S = 0.01
+_SAMPLES = 720
+METRICS = {
+    "cpu_s": "process_cpu_seconds_total",
+    "memory_bytes": "process_resident_memory_bytes",
+    "gpu_memory_bytes": "streamd_gpu_memory_bytes",
+}
+
+
+@dataclass
+class Run:
+    plan: Plan
+    began_s: float = field(default_factory=time.monotonic)
+    calls: list[Call] = field(default_factory=list)
+    behind_s: float = 0.0  # the most that the generator itself was late
+    server: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: {name: [] for name in METRICS})
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.began_s
+
+
+async def run_plan(target: Target, clips: Sequence[Clip], plan: Plan, show: Callable[[Run], None]) -> Run:
+    """`show` is called every second. Raises `ServerError` if the first connection cannot be made."""
+    gc.collect()
+    gc.freeze()  # a collection that walked all the imported modules would put the schedule behind
+    run = Run(plan)
+    helpers = [asyncio.create_task(job) for job in (_pulse(run, show), _sample(run, target))]
+    seats = [asyncio.create_task(_seat(run, target, clips, seat)) for seat in range(plan.streams + plan.deaf)]
+    try:
+        await asyncio.gather(*seats)
+    finally:
+        for task in helpers + seats:
+            task.cancel()
+        await asyncio.gather(*helpers, *seats, return_exceptions=True)
+        gc.unfreeze()
+    return run
+
+
+async def _seat(run: Run, target: Target, clips: Sequence[Clip], seat: int) -> None:
+    plan, random, first = run.plan, np.random.default_rng([run.plan.seed, seat]), seat
+    await asyncio.sleep(seat * _STAGGER_S % min(10, plan.duration_s / 4))
+    ends_s = run.elapsed_s + plan.duration_s
+    left_s = plan.duration_s
+    while True:
+        life_s = plan.churn_s * random.uniform(0.5, 1.5) if plan.churn_s else left_s
+        manner: Manner = "deaf" if seat >= plan.streams else "drops" if random.random() < plan.drops else "polite"
+        if manner == "drops":
+            life_s *= random.uniform(0.2, 1)
+        frames = max(1, round(min(life_s, left_s) / FRAME_S))
+        call = Call(Script(clips, first, frames, round(plan.silence_s / FRAME_S)), plan, manner, random)
+        run.calls.append(call)
+        await call.play(target)
+        call.settle()
+        if call is run.calls[0] and not call.connected:
+            raise ServerError(f"cannot connect to {without_secrets(target.url)}: {call.reason}")
+        if call.outcome in ("refused", "failed"):
+            await asyncio.sleep(min(_RETRY_S, ends_s - run.elapsed_s))
+        first, left_s = first + len(call.script), ends_s - run.elapsed_s
+        if left_s < _SHORTEST_CALL_S:
+            return
+
+
+async def _pulse(run: Run, show: Callable[[Run], None]) -> None:
+    last_s = run.elapsed_s
+    while True:
+        await asyncio.sleep(_PULSE_S)
+        now_s = run.elapsed_s
+        run.behind_s = max(run.behind_s, now_s - last_s - _PULSE_S)
+        if int(now_s) > int(last_s):
+            show(run)
+        last_s = now_s
+
+
+async def _sample(run: Run, target: Target) -> None:
+    """A server that has no metrics is asked only once."""
+    while (figures := await scrape(target.url, target.token)) or any(run.server.values()):
+        for name, metric in METRICS.items():
+            if metric in figures:
+                run.server[name].append((run.elapsed_s, figures[metric]))
+        await asyncio.sleep(max(0.5, run.plan.duration_s / _SAMPLES))
