@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from streamd.cli import evaluate, serve, soak, transcribe
+from streamd.cli import bench, doctor, evaluate, inspect, serve, soak, transcribe
 from streamd.cli.options import complain
 from streamd.errors import StreamdError
 
@@ -17,7 +17,7 @@ def cli() -> None:
     """Real-time streaming transcription."""
 
 
-for module in (serve, transcribe, soak, evaluate):
+for module in (serve, transcribe, soak, evaluate, bench, inspect, doctor):
     cli.add_command(module.command)
 
 
@@ -32,6 +32,9 @@ def _run() -> int:
         return error.exit_code
     except StreamdError as error:
         complain(str(error))
+        return 1
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
     except click.Abort:
         return 130

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _PROBE_S = 3
 # A second of a live stream, at the widest cadence worth having, costs this many seconds of the probe.
-_LIVE_COST = 3.9
+_LIVE_COST = 4.5
 _GPU_STREAMS = 512
 _MEMORY_SHARE = 0.5  # that state slots may take
 
@@ -41,28 +41,30 @@ class Loaded:
     max_batch: int
 
 
-def load(settings: Settings, session_type: type[Session] = Session) -> Loaded:
+def load(settings: Settings, session_type: type[Session] = Session, workers: int | None = None) -> Loaded:
     """Blocks for seconds, or for a download. Also checks the default language and prompt against the model."""
     if settings.provider != "auto":
         require(settings.provider)
     folder, vad = fetch(settings.model), Vad(find_silero(settings.vad_model))
     vad.listen([(VadState(), np.zeros(BLOCK_SAMPLES, np.float32))])
     if settings.provider != "auto":
-        return _load_on(settings.provider, settings, folder, vad, session_type)
+        return _load_on(settings.provider, settings, folder, vad, session_type, workers)
     for provider in BEST_FIRST[:-1] if nvidia.has_driver() else ():
         try:
             require(provider)
-            return _load_on(provider, settings, folder, vad, session_type)
+            return _load_on(provider, settings, folder, vad, session_type, workers)
         except (ProviderError, ModelError) as error:
             log.warning("not using %s: %s", provider, error)
-    return _load_on("cpu", settings, folder, vad, session_type)
+    return _load_on("cpu", settings, folder, vad, session_type, workers)
 
 
-def _load_on(provider: Provider, settings: Settings, folder: Path, vad: Vad, session_type: type[Session]) -> Loaded:
+def _load_on(
+    provider: Provider, settings: Settings, folder: Path, vad: Vad, session_type: type[Session], workers: int | None
+) -> Loaded:
     cores, on_gpu = settings.threads or usable_cores(), provider != "cpu"
     # A worker for each of two cores gives the most streams. With more cores, half form a pool that speeds each step.
     # A CUDA graph belongs to one thread at a time.
-    workers = 1 if on_gpu else min(settings.max_streams or cores, cores, max(2, cores // 2))
+    workers = 1 if on_gpu else workers or min(settings.max_streams or cores, cores, max(2, cores // 2))
     runtime = Runtime(provider, 1 if on_gpu else cores - workers + 1, settings.cache_dir, on_gpu, session_type)
     model: Model[Any]
     if holds_transducer(folder):
@@ -91,7 +93,7 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int
     slots = settings.max_streams
     if slots is None and not runtime.on_gpu:
         model.reserve(1)
-        cost = min(_probe(model, settings, _PROBE_S) for _ in range(3)) / _PROBE_S * _LIVE_COST
+        cost = min(_probe(model, settings, _PROBE_S) for _ in range(5)) / _PROBE_S * _LIVE_COST
         slots = max(1, min(most, int(cores / max(cost, 0.01))))
     slots = slots or min(most, _GPU_STREAMS)
     model.reserve(slots)

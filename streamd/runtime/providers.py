@@ -1,10 +1,8 @@
 """Gives each graph its provider: TensorRT for an encoder, CUDA for the rest, or the CPU for all."""
 
 import hashlib
-import importlib.metadata
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,12 +13,11 @@ import psutil
 from streamd.errors import ProviderError
 from streamd.runtime import nvidia
 from streamd.runtime.cache import fingerprint
+from streamd.runtime.packages import CLASH_REMEDY, runtime_packages
 from streamd.runtime.session import CPU, CUDA, TENSORRT, Providers, Session
 
 Provider = Literal["tensorrt", "cuda", "cpu"]
 BEST_FIRST: tuple[Provider, ...] = ("tensorrt", "cuda", "cpu")
-
-CLASH_REMEDY = 'run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu==1.32.*"'
 
 # The runtime keeps a little shape arithmetic on the CPU on purpose. These are never that.
 _HEAVY = (
@@ -46,15 +43,6 @@ class Range(NamedTuple):
     least: tuple[int, ...]
     usual: tuple[int, ...]
     most: tuple[int, ...]
-
-
-def runtime_packages() -> dict[str, str]:
-    """The installed ONNX Runtime packages. They share one folder, so there must be only one."""
-    found = {}
-    for name in ("onnxruntime", "onnxruntime-gpu"):
-        with suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found
 
 
 def require(provider: Provider) -> None:

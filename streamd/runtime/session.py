@@ -10,7 +10,11 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import DTypeLike, NDArray
 
-from streamd.errors import ModelError, one_line
+from streamd.errors import ModelError, ProviderError, one_line
+from streamd.runtime.packages import CLASH_REMEDY
+
+if not hasattr(ort, "InferenceSession"):
+    raise ProviderError(f"removing one ONNX Runtime package has gutted the other; {CLASH_REMEDY}")
 
 TENSORRT, CUDA, CPU = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
 

@@ -42,7 +42,7 @@ class Decoding:
 class Transducer:
     def __init__(self, name: str, folder: Path, runtime: Runtime, precision: str) -> None:
         self.name, self._runtime = name, runtime
-        files = find_files(folder, precision, on_gpu=runtime.on_gpu)
+        self.files = files = find_files(folder, precision, on_gpu=runtime.on_gpu)
         self._symbols = read_symbols(files.tokens)
         self.layout = read_layout(files, self._symbols)
         self.network = Network(files, self.layout, runtime, half=precision == "float16")

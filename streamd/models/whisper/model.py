@@ -37,7 +37,7 @@ class Whisper:
         graph_features: bool = False,
         tuning: Tuning | None = None,
     ) -> None:
-        self.name = name
+        self.name, self.precision = name, precision
         self.tuning = tuning or Tuning()
         self.checkpoint = checkpoint = Checkpoint(folder)
         self.vocabulary = vocabulary = Vocabulary(checkpoint)
@@ -54,7 +54,7 @@ class Whisper:
         self.network = Network(self.graphs, checkpoint, precision, runtime, cells)
         self.slot_bytes, self.max_batch = self.network.slot_bytes, 4 * MAX_BATCH if runtime.on_gpu else _CPU_BATCH
         bins = checkpoint.mel_bins
-        self._features = GraphFeatures(bins, runtime) if graph_features else PlannedFeatures(bins)
+        self.features = GraphFeatures(bins, runtime) if graph_features else PlannedFeatures(bins)
         self._warms = runtime.on_gpu
 
     def reserve(self, slots: int) -> None:
@@ -77,7 +77,7 @@ class Whisper:
             )
         return Transcriber(
             slot,
-            LogMel(self.checkpoint.mel_bins, self._features),
+            LogMel(self.checkpoint.mel_bins, self.features),
             self.checkpoint,
             self.vocabulary,
             self.tuning,

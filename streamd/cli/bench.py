@@ -1,0 +1,101 @@
+"""`streamd bench`"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from tqdm import tqdm
+
+from streamd.cli.options import settings_from, shared_options, update_option
+from streamd.cli.tables import print_rows
+from streamd.config import Settings
+from streamd.measure import SAMPLE_MANIFEST
+
+if TYPE_CHECKING:
+    from streamd.measure.manifest import Item
+
+
+def _sizes(text: str) -> list[int]:
+    sizes = [int(each) for each in text.split(",") if each.strip().isdecimal() and 1 <= int(each) <= 1_024]
+    if len(sizes) != text.count(",") + 1:
+        raise ValueError("give numbers from 1 to 1024, such as 1,8,32")
+    return sizes
+
+
+@click.command("bench")
+@click.option("--manifest", type=click.Path(path_type=Path), default=SAMPLE_MANIFEST, help="[default: the sample]")
+@click.option("--seconds", type=click.IntRange(1, 600), default=15, show_default=True, help="Of its audio, at most.")
+@click.option("--streams", type=_sizes, metavar="N,N", help="Batch sizes.  [default: 1,2,4,8; a transducer's 1,8,32]")
+@click.option("--format", "kind", type=click.Choice(["text", "json"]), default="text")
+@update_option
+@shared_options
+def command(manifest: Path, seconds: int, streams: list[int] | None, kind: str, **flags: Any) -> None:
+    """Time each stage by batch size, on one worker, and compare with the floor or with sherpa-onnx."""
+    from streamd.measure.manifest import read_manifest
+
+    settings = settings_from(flags)
+    figures = _measure(settings, read_manifest(manifest), seconds, streams)
+    if kind == "json":
+        click.echo(json.dumps(figures))
+    else:
+        _print(figures)
+
+
+def _measure(settings: Settings, items: list["Item"], seconds: int, sizes: list[int] | None) -> dict[str, Any]:
+    import numpy as np
+
+    from streamd.audio import SAMPLE_RATE
+    from streamd.engine.loading import load
+    from streamd.measure import bench, sherpa
+    from streamd.models.hub import fetch
+    from streamd.models.transducer.files import holds_transducer
+    from streamd.models.transducer.model import Transducer
+    from streamd.models.vad import BLOCK_SAMPLES
+    from streamd.models.whisper.model import Whisper
+
+    sizes = sizes or ([1, 8, 32] if holds_transducer(fetch(settings.model)) else [1, 2, 4, 8])
+    threads, samples = settings.threads or 1, np.zeros(0, np.float32)
+    loaded = load(settings.model_copy(update={"threads": threads, "max_streams": max(sizes)}), bench.TimedSession, 1)
+    for item in items:
+        if len(samples) < seconds * SAMPLE_RATE:
+            samples = np.concatenate([samples, item.samples()])[: seconds * SAMPLE_RATE]
+    model, update = loaded.model, settings.update_ms * SAMPLE_RATE // 1000 // BLOCK_SAMPLES * BLOCK_SAMPLES
+    language = items[0].language or "auto" if settings.language == "auto" else settings.language
+    runs = {
+        size: bench.stage_times(loaded, samples, language, size, update)
+        for size in tqdm(sizes, leave=False, disable=None)
+    }
+    figures: dict[str, Any] = {"model": model.name, "provider": loaded.runtime.provider, "threads": threads}
+    figures |= {"update_ms": update * 1000 // SAMPLE_RATE, "stages": {size: run[0] for size, run in runs.items()}}
+    if isinstance(model, Whisper):
+        rate, tokens = bench.matrix_rate(model, loaded.runtime), len(model.vocabulary.encode(runs[sizes[0]][1]))
+        figures |= {"matrix_rate": rate, "floor": bench.floor_s(model, rate, tokens * SAMPLE_RATE / len(samples))}
+        figures["features"] = bench.feature_times(model.checkpoint.mel_bins, loaded.runtime, samples, update)
+    elif isinstance(model, Transducer):
+        try:
+            peer = sherpa.Sherpa(model, threads)
+        except ImportError:
+            click.echo("To compare with sherpa-onnx, run: pip install sherpa-onnx", err=True)
+        else:
+            figures["throughput"] = {size: sherpa.throughputs(model, peer, samples, size, update) for size in sizes}
+    return figures
+
+
+def _print(figures: dict[str, Any]) -> None:
+    stages, floor = figures["stages"], figures.get("floor")
+    click.echo("{model} on {provider}, {threads} thread(s), an update every {update_ms} ms".format(**figures))
+    click.echo("Milliseconds for each second of audio:\n")
+    rows: list[list[object]] = [["streams", *next(iter(stages.values())), "total/floor" if floor else ""]]
+    for size, times in stages.items():
+        distance = f"{times['total'] / floor:.1f}" if floor else ""
+        rows.append([size, *(f"{1000 * each:.1f}" for each in times.values()), distance])
+    print_rows([*rows, []])
+    if floor:
+        click.echo(f"floor: {1000 * floor:.1f} ms, at {figures['matrix_rate'] / 1e9:.0f} G multiply-adds a second")
+        times = ", ".join(f"{name} {1e6 * each:.0f} µs" for name, each in figures["features"].items())
+        click.echo(f"features for one update: {times}")
+    if throughput := figures.get("throughput"):
+        click.echo("Seconds of audio a second:\n")
+        rows = [[size, f"{ours:.1f}", f"{peer:.1f}", f"{ours / peer:.2f}"] for size, (ours, peer) in throughput.items()]
+        print_rows([["streams", "streamd", "sherpa-onnx (CPU)", "ratio"], *rows])

@@ -1,0 +1,102 @@
+"""`streamd doctor`"""
+
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import click
+
+from streamd.cli.options import for_one_stream, settings_from, shared_options
+from streamd.config import Settings
+from streamd.errors import StreamdError
+from streamd.logs import printable
+from streamd.runtime.packages import CLASH_REMEDY, runtime_packages
+
+Finding = tuple[Literal["ok", "note", "PROBLEM"], str, str]
+"""A note is something missing that this set-up may not need."""
+
+_PACKAGES = ("streamd", "onnx", "numpy", "pyfftw", "av", "websockets")
+_SHOWN_TENSORS = 16
+
+
+@click.command("doctor")
+@click.option("--verify", is_flag=True, help="Also compare the provider with the CPU, tensor by tensor and in text.")
+@shared_options
+def command(verify: bool, **flags: Any) -> int:
+    """Check the installation, and give the remedy for each problem. Exits 1 if there is one."""
+    settings, status = for_one_stream(settings_from(flags)), 0
+    checks = {"runtime": _versions(), "providers": _providers(settings), "model": _model(settings, verify)}
+    for topic, check in {**checks, "dictation": _dictation()}.items():
+        for level, name, detail in _guarded(topic, check):
+            click.echo(f"{level:8}{name:16}{printable(detail)}")
+            status |= level == "PROBLEM"
+    return status
+
+
+def _guarded(topic: str, check: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from check
+    except StreamdError as error:
+        yield "PROBLEM", topic, str(error)
+    except ImportError as error:
+        yield "PROBLEM", topic, f"{error}; install streamd again"
+
+
+def _versions() -> Iterator[Finding]:
+    yield "ok", "system", f"Python {platform.python_version()} on {platform.platform()}"
+    yield "ok", "versions", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
+    found = runtime_packages()
+    listed = " and ".join(f"{name} {version}" for name, version in found.items())
+    if len(found) == 1:
+        yield "ok", "runtime", listed
+    else:
+        yield "PROBLEM", "runtime", f"{f'{listed} overwrite each other' if found else 'not installed'}; {CLASH_REMEDY}"
+
+
+def _providers(settings: Settings) -> Iterator[Finding]:
+    from streamd.runtime import nvidia, providers
+    from streamd.runtime.cores import usable_cores
+
+    for provider in providers.BEST_FIRST[:-1]:
+        try:
+            providers.require(provider)
+            yield "ok", provider, nvidia.first_gpu().name
+        except StreamdError as error:
+            wasted_gpu = provider == "cuda" and settings.provider == "auto" and nvidia.has_driver()
+            yield "PROBLEM" if wasted_gpu or provider == settings.provider else "note", provider, str(error)
+    yield "ok", "cpu", f"{usable_cores()} cores"
+
+
+def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
+    from streamd.engine.loading import load
+    from streamd.measure import verification
+    from streamd.models.vad import find_silero
+    from streamd.runtime.checked import CheckedSession
+    from streamd.runtime.session import Session
+
+    if silero := find_silero(settings.vad_model):
+        yield "ok", "voice detector", silero.name
+    else:
+        yield "note", "voice detector", "by loudness only; run: pip install --no-deps silero-vad"
+    loaded = load(settings, CheckedSession if verify else Session)
+    yield "ok", "model", f"{loaded.model.name} on {loaded.runtime.provider}"
+    for name, session in loaded.runtime.sessions.items():
+        places = (f"{ops.total()} nodes on {provider}" for provider, ops in session.placement.items())
+        yield "ok", "graph", f"{name}: {', '.join(places)}"
+    if not verify:
+        return
+    result, remedy = verification.verify(loaded, settings), "; try precision: float32, or another --provider"
+    # Only the worst of a transducer's hundreds are worth a line. NaN sorts first.
+    for name, size in sorted(result.tensors.items(), key=lambda entry: -entry[1] if entry[1] >= 0 else -1e9)[
+        :_SHOWN_TENSORS
+    ]:
+        fine = size <= verification.TOLERANCE
+        yield "ok" if fine else "PROBLEM", "tensor", f"{name} differs by {size:.3%}{remedy * (not fine)}"
+    fine = result.words_changed <= max(1, result.words * verification.TOLERANCE)
+    changed = f"{result.words_changed} of {result.words} words differ from the float model's on the CPU"
+    yield "ok" if fine else "PROBLEM", "text", changed + remedy * (not fine)
+
+
+def _dictation() -> Iterator[Finding]:
+    yield from ()

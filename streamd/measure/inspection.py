@@ -1,0 +1,89 @@
+"""What the model hears: its features, where the voice detector found speech, and the audio rebuilt from the STFT."""
+
+import warnings
+import wave
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.fbank import Fbank
+from streamd.audio.mel import FRAME_SAMPLES, HOP_SAMPLES, LogMel
+from streamd.audio.stft import OverlapAdd, Stft, hann
+from streamd.config import Settings
+from streamd.engine.loading import Loaded
+from streamd.events import Final, Word
+from streamd.measure.replay import replay
+from streamd.models.transducer.model import Transducer
+from streamd.models.vad import BLOCK_SAMPLES, VadState
+from streamd.models.whisper.model import Whisper
+
+_ROW_S = 10
+
+
+@dataclass(frozen=True)
+class Inspection:
+    features: Floats
+    speech: Floats  # a chance for each block
+    words: list[Word]
+    rebuilt: Floats
+    feature_difference: float  # the largest, between streaming and one shot
+    audio_difference: float
+
+
+def _front_end(loaded: Loaded) -> Callable[[], LogMel | Fbank]:
+    if isinstance(model := loaded.model, Transducer):
+        return partial(Fbank, model.layout.style, model.layout.mel_bins)
+    assert isinstance(model, Whisper)
+    return partial(LogMel, model.checkpoint.mel_bins, model.features)
+
+
+def inspect(loaded: Loaded, settings: Settings, samples: Floats) -> Inspection:
+    padded = np.pad(samples, (0, BLOCK_SAMPLES + -len(samples) % BLOCK_SAMPLES))
+    chunks = np.split(padded, np.sort(np.random.default_rng(0).integers(len(padded), size=len(padded) // 600)))
+    streaming, one_shot = _front_end(loaded)(), _front_end(loaded)()
+    features = np.concatenate([streaming.push(chunk) for chunk in chunks])
+    stft, inverse = Stft(hann(FRAME_SAMPLES), HOP_SAMPLES), OverlapAdd(hann(FRAME_SAMPLES), HOP_SAMPLES)
+    rebuilt = np.concatenate([inverse.push(stft.push(chunk)) for chunk in chunks])[: len(samples)]
+    events = replay(loaded, settings, samples, settings.language, partials=False)
+    return Inspection(
+        features,
+        loaded.vad.listen([(VadState(), padded)])[0],
+        [word for _, event in events if isinstance(event, Final) for word in event.words],
+        rebuilt,
+        float(np.abs(features - one_shot.push(padded)).max()),
+        float(np.abs(rebuilt - samples).max()),
+    )
+
+
+def save_audio(inspection: Inspection, path: Path) -> None:
+    with path.open("wb") as raw, wave.open(raw, "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes((inspection.rebuilt * 32768).round().clip(-32768, 32767).astype("<i2").tobytes())
+
+
+def save_picture(inspection: Inspection, path: Path, start_s: float) -> None:
+    """Ten seconds a row: features, a green bar under speech, and each word over its start."""
+    frames, bins = _ROW_S * SAMPLE_RATE // HOP_SAMPLES, inspection.features.shape[1]
+    rows, peak = -(-len(inspection.features) // frames), float(inspection.features.max())
+    figure = Figure(figsize=(16, 2.4 * rows), layout="constrained")
+    blocks_s = start_s + np.arange(len(inspection.speech)) * BLOCK_SAMPLES / SAMPLE_RATE
+    low = float(np.percentile(inspection.features, 15))
+    for row, (axes,) in enumerate(figure.subplots(rows, squeeze=False)):
+        left_s, part = start_s + row * _ROW_S, inspection.features[row * frames : (row + 1) * frames]
+        extent = (left_s, left_s + _ROW_S * len(part) / frames, 0, bins)
+        axes.imshow(part.T, "magma", origin="lower", aspect="auto", extent=extent, vmin=low, vmax=peak)
+        axes.fill_between(blocks_s, -0.08 * bins, -0.01 * bins, where=inspection.speech >= 0.5, color="#17a34a")
+        for index, word in enumerate(inspection.words):
+            if word.start // _ROW_S == row:
+                at_s, height = start_s + word.start, bins * (1.04 + 0.11 * (index % 2))
+                axes.vlines(at_s, 0, height, color="#7dd3fc", linewidth=0.6)
+                axes.text(at_s, height, word.word, fontsize=9, parse_math=False, clip_on=True)
+        axes.set(xlim=(left_s, left_s + _ROW_S), ylim=(-0.09 * bins, 1.27 * bins), yticks=[0, bins], ylabel="mel bin")
+    figure.supxlabel("seconds")
+    with warnings.catch_warnings(action="ignore"):  # of scripts that the font lacks
+        figure.savefig(path)
