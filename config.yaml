@@ -1,5 +1,5 @@
 # Every setting, with its default. Use a copy with `streamd COMMAND --config FILE`.
-# A flag overrides a variable (STREAMD_ and the name in capitals), which overrides the file.
+# A flag overrides a variable (STREAMD_PORT, STREAMD_ROOMS_STORE), which overrides the file.
 # An empty value means the default.
 
 # --- Recognition ---
@@ -76,6 +76,49 @@ tls_key:
 
 # Open connections of any kind, past which a new stream is refused at its handshake.
 max_connections: 4096
+
+# The address that viewers' links and QR codes should have, such as https://captions.example.org.
+# The default is the one that the speaker's page was opened at, or this machine's on the local network.
+public_url:
+
+# A further port that speaks only sherpa-onnx's protocol, for clients that cannot set a path.
+sherpa_port:
+
+# Where rooms are stored. The default is the user's data folder.
+data_dir:
+
+# --- Rooms: see docs/rooms.md ---
+
+rooms:
+  # An SQLite file, or redis://HOST:PORT/DB to share rooms between daemons. The default is rooms.db in data_dir.
+  store:
+
+  # Delete a room this long after its last caption. The default is never.
+  retention_days:
+
+# --- Dictation: see docs/dictation.md ---
+
+dictation:
+  # A number from `streamd devices`, or part of a name. `serve --mic` uses it too.
+  device:
+
+  # auto, xdotool, wtype, ydotool or pynput. auto takes the first that works.
+  typist: auto
+
+  # Audio to keep from before a start, up to 5000. Above 0, standby holds the microphone open.
+  pre_roll_ms: 0
+
+  # Whether standby beeps once audio flows.
+  cue: true
+
+  # Whether "new line", "new paragraph" and "scratch that" are obeyed.
+  commands: false
+
+  # Names and terms, spelt as you want them.
+  vocabulary: []
+
+  # What to write for what is heard, such as {"stream d": streamd}. In a variable, give JSON.
+  replacements: {}
 
 # --- Logs ---
 

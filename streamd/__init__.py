@@ -1,14 +1,15 @@
 """Real-time streaming transcription. The names in `__all__` are the public API; submodules may change."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from streamd.config import Settings, load_settings
-from streamd.errors import StreamdError
-from streamd.events import Done, Event, Final, Flushed, Gap, Partial, Word
-
 if TYPE_CHECKING:
+    from streamd.client import RemoteStream, connect
+    from streamd.config import Settings, load_settings
     from streamd.engine.api import Engine
     from streamd.engine.stream import Stream
+    from streamd.errors import StreamdError
+    from streamd.events import Done, Event, Final, Flushed, Gap, Partial, Word
 
 __all__ = [
     "Done",
@@ -18,18 +19,29 @@ __all__ = [
     "Flushed",
     "Gap",
     "Partial",
+    "RemoteStream",
     "Settings",
     "Stream",
     "StreamdError",
     "Word",
+    "connect",
     "load_settings",
 ]
 
+_HOMES = {
+    "Engine": "engine.api",
+    "RemoteStream": "client",
+    "Settings": "config",
+    "Stream": "engine.stream",
+    "StreamdError": "errors",
+    "connect": "client",
+    "load_settings": "config",
+}
 
-def __getattr__(name: str) -> type:
-    # The engine takes a second to import, which `streamd --help` should not pay.
-    if name in ("Engine", "Stream"):
-        from streamd.engine import api, stream
+if not TYPE_CHECKING:
 
-        return api.Engine if name == "Engine" else stream.Stream
-    raise AttributeError(f"module 'streamd' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        # Imports take up to a second, and a hotkey that runs `streamd dictate toggle` must not wait for them.
+        if name not in __all__:
+            raise AttributeError(f"module 'streamd' has no attribute {name!r}")
+        return getattr(import_module(f"streamd.{_HOMES.get(name, 'events')}"), name)

@@ -1,9 +1,10 @@
 """Settings: flags over `STREAMD_*` variables over a file over these defaults. config.yaml explains each."""
 
 import difflib
+import json
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,10 +26,34 @@ Names = Annotated[
 ]
 
 
-class Settings(BaseModel):
-    """Raises `SettingsError` for an unknown name or a bad value."""
+Terms = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: [term.strip() for term in value.split(",")] if isinstance(value, str) else value),
+]
+Table = Annotated[dict[str, str], BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)]
 
+
+class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, validate_default=True)
+
+
+class RoomSettings(_Section):
+    store: str = Field(default="", repr=False)  # a Redis address may hold a password
+    retention_days: float | None = Field(default=None, gt=0, le=36_500)
+
+
+class DictationSettings(_Section):
+    device: str = ""
+    typist: Literal["auto", "xdotool", "wtype", "ydotool", "pynput"] = "auto"
+    pre_roll_ms: int = Field(default=0, ge=0, le=5_000)
+    cue: bool = True
+    commands: bool = False
+    vocabulary: Terms = ()
+    replacements: Table = {}
+
+
+class Settings(_Section):
+    """Raises `SettingsError` for an unknown name or a bad value. A section is a dict: `rooms={"store": ...}`."""
 
     model: str = Field("openai/whisper-base", min_length=1)
     language: str = "auto"
@@ -54,6 +79,13 @@ class Settings(BaseModel):
     tls_cert: UserPath | None = None
     tls_key: UserPath | None = None
     max_connections: int = Field(4_096, ge=1)
+    public_url: str | None = Field(None, pattern=r"^https?://[^/?#\s]+/?$")
+    sherpa_port: int | None = Field(None, ge=0, le=65_535)
+    data_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("streamd"))
+
+    rooms: RoomSettings = RoomSettings()
+    dictation: DictationSettings = DictationSettings()
+
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
@@ -63,19 +95,47 @@ class Settings(BaseModel):
         return self.token.get_secret_value() if self.token else None
 
     def __init__(self, **values: Any) -> None:
-        for name in values.keys() - type(self).model_fields.keys():
-            raise SettingsError(f"unknown setting {name!r}; {suggest(name, type(self).model_fields)}")
+        nested: dict[str, Any] = {}
+        for name, value in _dotted(values).items():
+            if name not in NAMES:
+                raise SettingsError(f"unknown setting {name!r}; {suggest(name, NAMES)}")
+            section, _, key = name.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[key] = value
         try:
-            super().__init__(**values)
+            super().__init__(**nested)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise SettingsError(f"setting {fault['loc'][0]}: {fault['msg'].lower()}") from None
+            raise SettingsError(f"setting {'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from None
+
+
+_SECTIONS: dict[str, type[_Section]] = {"rooms": RoomSettings, "dictation": DictationSettings}
+NAMES = [name for name in Settings.model_fields if name not in _SECTIONS]
+NAMES += [f"{section}.{name}" for section, kind in _SECTIONS.items() for name in kind.model_fields]
+
+
+def _dotted(values: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if name in _SECTIONS and isinstance(value, Mapping | BaseModel):
+            flat |= {f"{name}.{key}": each for key, each in dict(value).items()}
+        else:
+            flat[name] = value
+    return flat
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Advice for a name that is not one of `known`."""
     close = difflib.get_close_matches(name[:80].lower().replace("-", "_"), list(known), n=1)
     return f"did you mean {close[0]!r}?" if close else f"the known ones are {', '.join(known)}"
+
+
+def _entries(mapping: yaml.MappingNode, prefix: str = "") -> Iterator[tuple[str, int, yaml.Node]]:
+    for key, node in mapping.value:
+        name = f"{prefix}{key.value}"
+        if name in _SECTIONS and isinstance(node, yaml.MappingNode):
+            yield from _entries(node, f"{name}.")
+        elif name not in _SECTIONS or node.value not in _UNSET:
+            yield name, key.start_mark.line + 1, node
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -91,11 +151,11 @@ def _from_file(path: Path) -> dict[str, Any]:
     if not isinstance(root, yaml.MappingNode):
         raise SettingsError(f"{path} must hold lines of the form 'name: value'")
     values: dict[str, Any] = {}
-    for key, node in root.value:
-        name, place = str(key.value), f"{path}, line {key.start_mark.line + 1}"
+    for name, line, node in _entries(root):
+        place = f"{path}, line {line}"
         if name in values:
             raise SettingsError(f"{place}: {name} is set twice")
-        unset = not getattr(node, "style", None) and node.value in _UNSET and name in Settings.model_fields
+        unset = not getattr(node, "style", None) and node.value in _UNSET and name in NAMES
         values[name] = None if unset else yaml.constructor.BaseConstructor().construct_document(node)
         if not unset:
             _check(name, values[name], place)
@@ -103,19 +163,19 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 
 def _from_environment() -> dict[str, Any]:
-    values = {}
+    values, known = {}, {name.replace(".", "_"): name for name in NAMES}
     for variable, value in os.environ.items():
-        name = variable.removeprefix(_PREFIX).lower()
+        name = variable.removeprefix(_PREFIX).lower().replace("__", "_")
         if not variable.startswith(_PREFIX) or not value:
             continue
         # Kubernetes sets STREAMD_PORT=tcp://... and more of its own for a service named streamd.
         if value.startswith("tcp://") or name.startswith(("service_", "port_")):
             continue
-        if name in Settings.model_fields:
-            _check(name, value, variable)
-            values[name] = value
+        if name in known:
+            _check(known[name], value, variable)
+            values[known[name]] = value
         else:
-            log.warning("%s is not a setting and has no effect; %s", variable, suggest(name, Settings.model_fields))
+            log.warning("%s is not a setting and has no effect; %s", variable, suggest(name, known))
     return values
 
 
@@ -128,5 +188,5 @@ def _check(name: str, value: object, place: str) -> None:
 
 def load_settings(path: Path | str | None = None, **overrides: Any) -> Settings:
     """Merge the file at `path`, the environment and `overrides`. An override of None is left out."""
-    layers: list[Mapping[str, Any]] = [_from_file(Path(path)) if path else {}, _from_environment(), overrides]
+    layers: list[Mapping[str, Any]] = [_from_file(Path(path)) if path else {}, _from_environment(), _dotted(overrides)]
     return Settings(**{name: value for layer in layers for name, value in layer.items() if value is not None})

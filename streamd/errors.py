@@ -58,6 +58,38 @@ class ShutdownError(StreamdError):
     retry_after_s = 5
 
 
+class RoomBusyError(StreamdError):
+    """A room already has a speaker."""
+
+    code = "room_busy"
+    retry_after_s = 5
+
+
+class RoomDeletedError(StreamdError):
+    """The room that a viewer was following has been deleted."""
+
+    code = "room_deleted"
+
+
+class StorageError(StreamdError):
+    """A room cannot be read or written."""
+
+    code = "storage"
+    retry_after_s = 5
+
+
+class ResumeError(StreamdError):
+    """The stream that a client wants to resume is gone."""
+
+    code = "cannot_resume"
+
+
+class DeviceError(StreamdError):
+    """A microphone or a keyboard cannot be used."""
+
+    code = "device"
+
+
 class ClosedError(StreamdError):
     """The stream or its engine has already ended."""
 

@@ -1,7 +1,10 @@
 """What a stream reports. Times are seconds of audio since the stream began."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import get_args
+
+from pydantic import TypeAdapter
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,10 +19,18 @@ class Word:
 
 @dataclass(frozen=True, slots=True)
 class Ready:
-    """Opens a connection."""
+    """Opens a connection. `received` counts the bytes of audio that a resumable stream already has."""
 
     stream: str
     model: str
+    received: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ack:
+    """Tells a resumable stream how many bytes of audio have arrived."""
+
+    received: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +82,27 @@ class Done:
     """The last event of a stream that ended normally."""
 
 
-Event = Ready | Partial | Final | Gap | Error | Flushed | Done
+Event = Ready | Ack | Partial | Final | Gap | Error | Flushed | Done
 
 
 def to_json(event: Event) -> str:
     """The event as a message of the WebSocket protocol."""
     fields = {name: value for name, value in asdict(event).items() if value is not None}
     return json.dumps({"type": type(event).__name__.lower(), **fields}, ensure_ascii=False)
+
+
+_KINDS = {kind.__name__.lower(): TypeAdapter(kind) for kind in get_args(Event)}
+
+
+def from_json(message: str | bytes) -> Event | None:
+    """None for a type that this version does not know. Raises `ValueError` for a malformed message."""
+    fields = json.loads(message)
+    kind = _KINDS.get(str(fields.get("type"))) if isinstance(fields, dict) else None
+    return kind.validate_python(fields) if kind else None
+
+
+def shifted(final: Final, segment: int, offset_s: float) -> Final:
+    """The same words, as part of a longer whole."""
+    words = (replace(w, start=round(w.start + offset_s, 3), end=round(w.end + offset_s, 3)) for w in final.words)
+    start, end = round(final.start + offset_s, 3), round(final.end + offset_s, 3)
+    return replace(final, segment=segment, start=start, end=end, words=tuple(words))

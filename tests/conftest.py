@@ -18,6 +18,7 @@ def cache_dir(tmp_path_factory):
         del os.environ[name]
     folder = tmp_path_factory.mktemp("cache")
     os.environ["STREAMD_CACHE_DIR"] = str(folder)
+    os.environ["STREAMD_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
     return folder
 
 
@@ -39,5 +40,5 @@ async def engine(settings):
 
 @pytest.fixture(scope="session")
 async def daemon():
-    async with local_daemon(["--max-streams", "8"]) as running:
+    async with local_daemon(["--max-streams", "8"], {"STREAMD_ALLOWED_HOSTS": "box.test"}) as running:
         yield running

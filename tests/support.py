@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import wave
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,6 +52,13 @@ def silence(seconds):
 
 def pcm(*parts):
     return (np.concatenate(parts).clip(-1, 1) * 32767).astype("<i2").tobytes()
+
+
+def save_wav(path, *parts):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes(pcm(*parts))
+    return path
 
 
 def words(text):

@@ -39,6 +39,19 @@ def test_listed_origins_and_hosts_are_let_in():
     assert refusal(headers, allowed_origins=["https://app.test/"], allowed_hosts=["box.test"]) is None
 
 
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Authorization": "Token sesame"},
+        {"Authorization": "bearer sesame"},
+        {"Sec-WebSocket-Protocol": "token, sesame"},
+        {"Sec-WebSocket-Protocol": "realtime, openai-insecure-api-key.sesame"},
+    ],
+)
+def test_each_protocols_way_to_send_the_token(headers):
+    assert (refusal(headers, token="sesame"), refusal(headers, token="other")) == (None, "token")
+
+
 def test_another_address_needs_a_token_or_an_opt_out():
     with pytest.raises(StreamdError, match="STREAMD_TOKEN"):
         refusal({}, host="0.0.0.0")

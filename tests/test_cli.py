@@ -2,10 +2,9 @@ import json
 import socket
 import subprocess
 import sys
-import wave
 
 import pytest
-from support import ITEMS, RATE, ROOT, errors, pcm, said, silence, speech, streamd, words
+from support import ITEMS, RATE, ROOT, errors, said, save_wav, silence, speech, streamd, words
 
 from streamd.measure import SAMPLE_MANIFEST
 
@@ -19,20 +18,15 @@ def complaints(done):
     return rest
 
 
-def save(path, samples):
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, RATE, 0, "NONE", ""))
-        file.writeframes(pcm(samples))
-    return path
-
-
 def test_bad_files_get_a_line_each_and_the_rest_are_done(tmp_path):
     (tmp_path / "empty.wav").touch()
     (tmp_path / "notes\n.mp3").write_text("not audio " * 99)
-    cut = save(tmp_path / "cut.wav", speech("sample"))
+    cut = save_wav(tmp_path / "cut.wav", speech("sample"))
     cut.write_bytes(cut.read_bytes()[: 2 * int(2.6 * RATE)])
     names = ["empty.wav", "notes\n.mp3", "missing.wav", "cut.wav"]
-    done = streamd("transcribe", *(tmp_path / name for name in names), save(tmp_path / "wav.txt", speech("sentence")))
+    done = streamd(
+        "transcribe", *(tmp_path / name for name in names), save_wav(tmp_path / "wav.txt", speech("sentence"))
+    )
     assert done.returncode == 1
     reasons = [
         "empty.wav: it is empty",
@@ -54,7 +48,7 @@ def test_standard_input_as_json_with_no_network():
 
 
 def test_no_speech_is_no_text(tmp_path):
-    done = streamd("transcribe", save(tmp_path / "quiet.wav", silence(3)))
+    done = streamd("transcribe", save_wav(tmp_path / "quiet.wav", silence(3)))
     assert (done.returncode, done.stdout, complaints(done)) == (0, "", [])
 
 

@@ -1,5 +1,7 @@
 import asyncio
 import dataclasses
+import gc
+import weakref
 
 import pytest
 from support import cut, errors, pcm, said, silence, speech, words
@@ -70,6 +72,19 @@ async def test_a_closed_streams_slot_is_free_and_holds_nothing_for_the_next(engi
     for stream in streams:
         stream.close()
     assert words(text_of(await events_of(engine.open(), [pcm(speech("yes"))]))) == ["yes"]
+
+
+async def test_a_finished_stream_is_freed_without_the_garbage_collector(engine):
+    gc.disable()
+    try:
+        stream = engine.open()
+        track = weakref.ref(stream._channel.track)
+        await events_of(stream, [pcm(speech("yes"))])
+        del stream
+        await asyncio.sleep(0.3)
+        assert track() is None
+    finally:
+        gc.enable()
 
 
 class Sabotaged:

@@ -5,7 +5,7 @@ from support import ROOT
 
 import streamd
 
-ROWS = ["cli", "server", "measure", "engine", "models", "runtime", "audio"]
+ROWS = ["cli", "server", "dictation", "measure", "engine", "models", "runtime", "audio"]
 FILES = sorted((ROOT / "streamd").glob("*/**/*.py"))
 
 
@@ -24,10 +24,11 @@ def test_imports_point_downward(row):
         for package, *rest in imports(path):
             assert package != "onnxruntime" or row == "runtime", path
             assert package not in ("torch", "silero_vad"), path
-            assert package != "streamd" or rest[0] not in ROWS[: ROWS.index(row)], path
+            assert package != "streamd" or not set(rest[:1]) & set(ROWS[: ROWS.index(row)]), path
 
 
 def test_the_public_api_is_whole():
-    names = "Done Engine Event Final Flushed Gap Partial Settings Stream StreamdError Word load_settings".split()  # noqa: SIM905
+    names = ["Done", "Engine", "Event", "Final", "Flushed", "Gap", "Partial", "RemoteStream", "Settings", "Stream"]
+    names += ["StreamdError", "Word", "connect", "load_settings"]
     assert streamd.__all__ == names
     assert all(getattr(streamd, name) for name in names)

@@ -6,14 +6,17 @@ from urllib.parse import urlencode
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from websockets import Request
 from websockets.datastructures import Headers
 
 from streamd import Settings, StreamdError
-from streamd.audio.pcm import SAMPLE_BYTES, AudioFormat, PcmDecoder
+from streamd.audio.pcm import SAMPLE_BYTES, AudioFormat, PcmDecoder, plain_wav
 from streamd.server.access import Access
-from streamd.server.protocol import parse_command, parse_query
+from streamd.server.compat.deepgram import Deepgram
+from streamd.server.compat.openai_session import Session
+from streamd.server.protocol import _PARAMETERS, parse_command, parse_query
 
-names = st.sampled_from(["sample_rate", "encoding", "channels", "language", "prompt", "endpointing", "token"])
+names = st.sampled_from(_PARAMETERS)
 values = st.text() | st.integers().map(str) | st.sampled_from(["8000", "2", "alaw", "false", "²", "9" * 5000])
 documents = st.recursive(
     st.none() | st.floats() | st.sampled_from(["flush", "end"]) | st.text(),
@@ -25,7 +28,7 @@ documents = st.recursive(
 @given(st.text() | st.lists(st.tuples(names, values)).map(urlencode))
 def test_queries(query):
     with suppress(StreamdError):
-        assert 8_000 <= parse_query(query).audio_format.sample_rate <= 192_000
+        assert 8_000 <= getattr(parse_query(query).source, "sample_rate", 16_000) <= 192_000
 
 
 @settings(max_examples=400)
@@ -50,3 +53,26 @@ def test_audio(frames, encoding, channels):
 )
 def test_no_headers_stand_in_for_the_token(headers, query):
     assert Access(Settings(token="sesame")).check(Headers(headers), query, needs_token=True)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(names | st.sampled_from(["keywords", "utterance_end_ms", "punctuate"]), values)))
+def test_deepgram_queries(pairs):
+    with suppress(StreamdError):
+        assert Deepgram(Request(f"/v1/listen?{urlencode(pairs)}", Headers())).source
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(st.sampled_from(["format", "transcription", "turn_detection", "input_audio_format"]), documents))
+def test_openai_sessions(given):
+    for session in (given, {"audio": {"input": given}}):
+        with suppress(StreamdError):
+            assert json.dumps(Session().updated(session).described("model", beta=False))
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(st.sampled_from([b"fmt ", b"data", b"LIST"]), st.integers(0, 40), st.binary(max_size=40))))
+def test_wav_headers(chunks):
+    head = b"RIFF\0\0\0\0WAVE" + b"".join(name + size.to_bytes(4, "little") + body for name, size, body in chunks)
+    found = plain_wav(head)
+    assert found is None or found[1] <= len(head)

@@ -93,9 +93,15 @@ async def test_bad_input_ends_the_stream_but_loses_no_words(daemon, frame, code)
 
 @pytest.mark.parametrize(("name", "kind"), [("sample", "FLAC"), ("yes", "Ogg")])
 async def test_a_container_sent_as_raw_audio_is_named(daemon, name, kind):
-    messages, _ = await converse(daemon.url, cut(ITEMS[name].audio.read_bytes()[:3000], 3))
+    messages, _ = await converse(f"{daemon.url}?encoding=s16le", cut(ITEMS[name].audio.read_bytes()[:3000], 3))
     assert messages[-1]["code"] == "bad_audio"
     assert kind in messages[-1]["message"]
+
+
+@pytest.mark.parametrize("query", ["", "encoding=auto"])
+async def test_a_container_is_decoded_unless_it_was_called_raw(daemon, query):
+    messages, _ = await converse(f"{daemon.url}?{query}", [*cut(ITEMS["sentence"].audio.read_bytes(), 1_000), END])
+    assert words(transcript(messages)) == words(said("sentence"))
 
 
 async def test_past_capacity_a_stream_is_refused_with_a_time_to_retry(daemon):

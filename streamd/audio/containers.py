@@ -1,6 +1,7 @@
 """Decodes audio and video files, known by their content, to mono samples at the engine's rate."""
 
 import io
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _TAIL_BYTES = 66_000  # more than the largest Ogg page
 _SHORTFALL_S = 0.3  # codecs pad and trim by less than this
 _MAX_LEAD_S = 3_600
 _MAX_RATE = 768_000
+_DEMUXERS = {"WAV": "wav", "AIFF": "aiff", "Ogg": "ogg", "FLAC": "flac", "WebM": "matroska", "MP3": "mp3", "MP4": "mov"}
 
 
 class _Source:
@@ -53,13 +55,15 @@ class _Source:
 class Recording:
     """The first audio track of a file. Iterating gives all the audio that it holds, and then raises any fault."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], *, live: bool = False) -> None:
+        """A `live` source is decoded with the least reading ahead, and may stop anywhere."""
+        self._live = live
         with ExitStack() as stack:
             self._source = source = _Source(file)
             if not source.head:
                 raise AudioError("it is empty")
             self._kind = container_name(source.head)
-            if self._kind == "MP4" and not file.seekable() and b"moov" not in source.head:
+            if self._kind == "MP4" and not file.seekable() and b"moov" not in source.head and not live:
                 # Its index comes last, so it cannot be decoded as it flows.
                 spool = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(source, spool)
@@ -67,8 +71,13 @@ class Recording:
                 self._source = source = _Source(spool)
             # A playlist names other files and hosts; with no protocol allowed, none is opened.
             options = {"protocol_whitelist": "none"} | ({"ignore_length": "1"} if wav_end(source.head) == 0 else {})
+            demuxer = _DEMUXERS.get(self._kind or "", "mp3") if live else None
+            if live and not self._kind and not re.match(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff]", source.head):
+                raise AudioError(f"it is none of {', '.join(_DEMUXERS)}; for raw audio, give its encoding")
+            if live:
+                options |= {"probesize": "32", "analyzeduration": "1"}
             try:
-                opened = av.open(cast(Any, source), "r", container_options=options, metadata_errors="ignore")
+                opened = av.open(cast(Any, source), "r", demuxer, container_options=options, metadata_errors="ignore")
             except av.FFmpegError as error:
                 reason = f"this {self._kind} file is cut short or damaged" if self._kind else "it is not audio or video"
                 raise AudioError(reason) from error
@@ -104,7 +113,9 @@ class Recording:
             samples += len(block)
             yield block
         held_s = samples / SAMPLE_RATE
-        if self._is_cut(held_s):
+        if self._live and (samples or not self._damaged):
+            return
+        if not self._live and self._is_cut(held_s):
             raise AudioError(f"it is cut short after {held_s:.1f} s")
         if self._damaged:
             raise AudioError(f"it is damaged or cut short; {held_s:.1f} s could be read")

@@ -1,5 +1,7 @@
 """Raw PCM bytes, cut anywhere, to mono samples at the engine's rate."""
 
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,12 +9,13 @@ import soxr
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.mixdown import Mixdown
-from streamd.audio.signatures import HEAD_BYTES, container_name
+from streamd.audio.signatures import HEAD_BYTES, container_name, wav_chunks
 from streamd.errors import AudioError, SettingsError
 
 MIN_RATE, MAX_RATE = 8_000, 192_000
 MAX_CHANNELS = 64
 SAMPLE_BYTES = {"s16le": 2, "f32le": 4, "mulaw": 1, "alaw": 1}
+_WAV_ENCODINGS = {(1, 16): "s16le", (3, 32): "f32le", (7, 8): "mulaw", (6, 8): "alaw"}
 # Float audio may overshoot 1, or be scaled like integers. Past this its power spectrum would overflow.
 _LOUDEST = 2.0**31
 
@@ -40,7 +43,7 @@ class AudioFormat:
 
     def __post_init__(self) -> None:
         if self.encoding not in SAMPLE_BYTES:
-            raise SettingsError(f"encoding must be one of {', '.join(SAMPLE_BYTES)}, not {self.encoding[:40]!r}")
+            raise SettingsError(f"encoding must be {', '.join(SAMPLE_BYTES)} or auto, not {self.encoding[:40]!r}")
         if not MIN_RATE <= self.sample_rate <= MAX_RATE:
             raise SettingsError(f"sample_rate must be from {MIN_RATE} to {MAX_RATE}, not {self.sample_rate}")
         if not 1 <= self.channels <= MAX_CHANNELS:
@@ -49,6 +52,19 @@ class AudioFormat:
     @property
     def bytes_per_second(self) -> int:
         return self.sample_rate * self.channels * SAMPLE_BYTES[self.encoding]
+
+
+def plain_wav(head: bytes) -> tuple[AudioFormat, int] | None:
+    """The format of a WAV file and the start of its audio, if that is in one of the raw encodings."""
+    audio_format = None
+    for name, start, size in wav_chunks(head):
+        if name == b"fmt " and size >= 16 and start + 16 <= len(head):
+            tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", head, start)
+            with suppress(SettingsError, KeyError):
+                audio_format = AudioFormat(rate, _WAV_ENCODINGS[tag, bits], channels)
+        elif name == b"data":
+            return (audio_format, start) if audio_format else None
+    return None
 
 
 class Converter:
@@ -76,18 +92,16 @@ class PcmDecoder:
     """Decodes one stream of raw audio. A chunk may end in the middle of a sample."""
 
     def __init__(self, audio_format: AudioFormat) -> None:
-        self._format = audio_format
+        self.format = audio_format
         self._converter = Converter(audio_format.sample_rate, audio_format.channels)
         self._rest = self._head = b""
 
     def push(self, chunk: bytes, *, drain: bool = False) -> Floats:
-        encoding, channels = self._format.encoding, self._format.channels
+        encoding, channels = self.format.encoding, self.format.channels
         if chunk and len(self._head) < HEAD_BYTES:
             self._head += chunk[:HEAD_BYTES]
             if name := container_name(self._head):
-                raise AudioError(
-                    f"this is a {name} file, not raw {encoding} audio; decode it, or use streamd transcribe"
-                )
+                raise AudioError(f"this is a {name} file, not raw {encoding} audio; decode it, or use encoding=auto")
         data = self._rest + chunk
         whole = len(data) - len(data) % (SAMPLE_BYTES[encoding] * channels)
         data, self._rest = data[:whole], data[whole:]

@@ -34,5 +34,9 @@ class RingBuffer:
         head = self._data[offset : offset + end - start]
         return np.concatenate([head, self._data[: end - start - len(head)]])
 
+    def release(self) -> None:
+        """Give the memory back. Only the positions may be used after this."""
+        self._data = np.zeros(1, np.float32)
+
     def discard(self, before: int) -> None:
         self.start = max(self.start, min(before, self.end))

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterator
 
 HEAD_BYTES = 12
 _SIGNATURES = {
@@ -26,13 +27,19 @@ def wav_end(head: bytes) -> int | None:
     if head.startswith(b"RF64") and len(head) >= 28:
         size = int.from_bytes(head[20:28], "little")
         return size + 8 if 0 < size < 1 << 62 else 0
+    for name, start, size in wav_chunks(head):
+        if name == b"data":
+            return start + size if size and abs(size - (1 << 31)) > _NEAR and (1 << 32) - size > _NEAR else 0
+    return None
+
+
+def wav_chunks(head: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """The name, the start and the size of each."""
     offset = HEAD_BYTES
     while head.startswith(b"RIFF") and offset + 8 <= len(head):
         name, size = struct.unpack_from("<4sI", head, offset)
-        if name == b"data":
-            return offset + 8 + size if size and abs(size - (1 << 31)) > _NEAR and (1 << 32) - size > _NEAR else 0
+        yield name, offset + 8, size
         offset += 8 + size + size % 2
-    return None
 
 
 def tag_bytes(head: bytes) -> int:

@@ -1,5 +1,6 @@
 """`streamd doctor`"""
 
+import asyncio
 import importlib.metadata
 import platform
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ import click
 
 from streamd.cli.options import for_one_stream, settings_from, shared_options
 from streamd.config import Settings
-from streamd.errors import StreamdError
+from streamd.errors import DeviceError, StreamdError
 from streamd.logs import printable
 from streamd.runtime.packages import CLASH_REMEDY, runtime_packages
 
@@ -27,7 +28,7 @@ def command(verify: bool, **flags: Any) -> int:
     """Check the installation, and give the remedy for each problem. Exits 1 if there is one."""
     settings, status = for_one_stream(settings_from(flags)), 0
     checks = {"runtime": _versions(), "providers": _providers(settings), "model": _model(settings, verify)}
-    for topic, check in {**checks, "dictation": _dictation()}.items():
+    for topic, check in {**checks, "dictation": _dictation(settings)}.items():
         for level, name, detail in _guarded(topic, check):
             click.echo(f"{level:8}{name:16}{printable(detail)}")
             status |= level == "PROBLEM"
@@ -98,5 +99,26 @@ def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
     yield "ok" if fine else "PROBLEM", "text", changed + remedy * (not fine)
 
 
-def _dictation() -> Iterator[Finding]:
-    yield from ()
+def _dictation(settings: Settings) -> Iterator[Finding]:
+    from streamd.dictation.desktop import find_typist
+    from streamd.dictation.microphone import Lost, Microphone
+
+    async def listen() -> tuple[str, float]:
+        async with Microphone(settings.dictation.device) as microphone:
+            await microphone.open()
+            await asyncio.sleep(0.3)
+            microphone.close()
+            peak = 0.0
+            while (block := await microphone.read()) is not None:
+                peak = max(peak, 0 if isinstance(block, Lost) else float(abs(block).max(initial=0)))
+            return microphone.name, peak
+
+    try:
+        name, peak = asyncio.run(listen())
+        yield ("ok", "microphone", name) if peak else ("note", "microphone", f"{name} gives only zeros; unmute it")
+    except DeviceError as error:
+        yield "PROBLEM" if settings.dictation.device else "note", "microphone", str(error)
+    try:
+        yield "ok", "typing", type(find_typist(settings.dictation.typist)).__name__.lower()
+    except DeviceError as error:
+        yield "note", "typing", str(error)

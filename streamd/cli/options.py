@@ -22,6 +22,8 @@ _SHARED = [
 ]
 
 update_option = click.option("--update-ms", type=int, help="The least time between partials.  [default: 320]")
+device_option = click.option("--device", help="A microphone's number, or part of its name; see streamd devices.")
+server_option = click.option("--server", metavar="URL", help="Use this daemon, with STREAMD_TOKEN if it needs one.")
 
 
 def shared_options(command: Command) -> Command:

@@ -1,12 +1,12 @@
 """`streamd serve`"""
 
 import asyncio
-import signal
 from typing import Any
 
 import click
 
-from streamd.cli.options import settings_from, shared_options, update_option
+from streamd.cli.options import device_option, settings_from, shared_options, update_option
+from streamd.cli.streams import on_signals
 from streamd.config import Settings
 
 
@@ -18,20 +18,23 @@ from streamd.config import Settings
 @click.option("--tls-cert", metavar="FILE", help="A PEM certificate chain, for wss:// and https://.")
 @click.option("--tls-key", metavar="FILE", help="Its PEM key.")
 @click.option("--log-format", type=click.Choice(["text", "json"]))
+@click.option("--sherpa-port", type=int, help="Also listen here for sherpa-onnx clients that cannot set a path.")
+@click.option("--mic", is_flag=True, help="Caption this machine's microphone for --room.")
+@click.option("--room", metavar="NAME")
+@device_option
 @update_option
 @shared_options
-def command(**flags: Any) -> None:
-    """Caption live audio over a WebSocket."""
-    asyncio.run(_serve(settings_from(flags)))
+def command(mic: bool, room: str | None, device: str | None, **flags: Any) -> None:
+    """Caption live audio over a WebSocket, and serve the caption pages."""
+    if mic != (room is not None):
+        raise click.UsageError("--mic and --room go together")
+    asyncio.run(_serve(settings_from({**flags, "dictation": {"device": device}}), room))
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: Settings, room: str | None) -> None:
     from streamd.server.daemon import Daemon
+    from streamd.server.protocol import room_name
 
-    daemon, loop = Daemon(settings), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        try:
-            loop.add_signal_handler(number, daemon.stop)
-        except NotImplementedError:  # Windows
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(daemon.stop))
+    daemon = Daemon(settings, None if room is None else room_name(room))
+    on_signals(daemon.stop)
     await daemon.run()

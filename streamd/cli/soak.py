@@ -89,6 +89,8 @@ def command(url: str | None, manifest: Path, protocol: str, search: bool, report
         soak = _Soak.prepare(url, DIALECTS[protocol], manifest, limits, flags)
         result = asyncio.run(soak.search(plan) if search else soak.trial(plan, []))
         _publish(result, kind, report)
+    except BrokenPipeError:
+        raise
     except (StreamdError, OSError) as error:
         complain(f"cannot write {error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error))
         return 2

@@ -5,6 +5,7 @@ from typing import Self
 from streamd.audio.pcm import AudioFormat
 from streamd.config import Settings
 from streamd.engine.dispatcher import Dispatcher
+from streamd.engine.intake import Source
 from streamd.engine.loading import load
 from streamd.engine.stream import Stream
 from streamd.engine.threads import in_background
@@ -37,11 +38,11 @@ class Engine:
         prompt: str | None = None,
         partials: bool = True,
     ) -> Stream:
-        """Start a stream. `language` and `prompt` default to the settings.
+        """Start a stream. `language` and `prompt` default to the settings. The encoding `auto` takes a container.
 
         Without `partials` it gives only finals, costs less, and does not depend on how its audio is cut or paced.
         """
         if self._dispatcher is None:
             raise ClosedError("the engine is not running; use it as 'async with Engine() as engine'")
-        audio_format = AudioFormat(sample_rate, encoding, channels)
-        return self._dispatcher.open(audio_format, language=language, prompt=prompt, partials=partials)
+        source: Source = "container" if encoding == "auto" else AudioFormat(sample_rate, encoding, channels)
+        return self._dispatcher.open(source, language=language, prompt=prompt, partials=partials)

@@ -1,9 +1,10 @@
 """Turns a model's updates into `Partial` and `Final` events."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from streamd.audio import SAMPLE_RATE
+from streamd.engine.cues import Draft
 from streamd.events import Final, Partial, Word
 from streamd.models.contract import Piece, Update
 
@@ -24,10 +25,18 @@ def _text(pieces: Iterable[Piece]) -> str:
     return "".join(piece.text for piece in pieces).strip()
 
 
+def _words(pieces: Iterable[Piece]) -> tuple[Word, ...]:
+    return tuple(
+        Word(piece.text.strip(), seconds(piece.start_sample), seconds(piece.end_sample), round(piece.confidence, 3))
+        for piece in pieces
+    )
+
+
 class Captions:
     """The open segment of one stream. Cutting a segment here does not cut the model's context."""
 
-    def __init__(self, *, partials: bool, cut_at_phrases: bool) -> None:
+    def __init__(self, *, partials: bool, cut_at_phrases: bool, drafts: bool = False) -> None:
+        self._drafts = drafts
         self._partials, self._cut_at_phrases = partials, cut_at_phrases
         self._segment = 0
         self._stable: list[Piece] = []
@@ -38,10 +47,9 @@ class Captions:
         """`offset` maps the model's samples to the stream's; the span decoded so far runs from `floor` to `end`."""
         events: list[Partial | Final] = []
         self._last_end = max(self._last_end, floor)
-        for piece in update.settled:
-            start = min(max(piece.start_sample + offset, self._last_end), end)
-            self._last_end = min(max(piece.end_sample + offset, start), end)
-            self._stable.append(Piece(piece.text, start, self._last_end, piece.confidence))
+        for piece in self._placed(update.settled, offset, end):
+            self._last_end = piece.end_sample
+            self._stable.append(piece)
             if self._is_full():
                 events.append(self._close(update.language, end))
         if closes:
@@ -51,8 +59,20 @@ class Captions:
             shown = (_text([*self._stable, *update.tentative]), _text(self._stable))
             if shown != (self._shown or ("", "")):
                 self._shown = shown
-                events.append(Partial(self._segment, *shown, seconds(end)))
+                if self._drafts:
+                    words = _words([*self._stable, *self._placed(update.tentative, offset, end)])
+                    events.append(Draft(self._segment, *shown, seconds(end), words))
+                else:
+                    events.append(Partial(self._segment, *shown, seconds(end)))
         return events
+
+    def _placed(self, pieces: Iterable[Piece], offset: int, end: int) -> Iterator[Piece]:
+        """At the stream's times, in order, and inside the audio."""
+        last_end = self._last_end
+        for piece in pieces:
+            start = min(max(piece.start_sample + offset, last_end), end)
+            last_end = min(max(piece.end_sample + offset, start), end)
+            yield Piece(piece.text, start, last_end, piece.confidence)
 
     def _is_full(self) -> bool:
         last = self._stable[-1]
@@ -63,10 +83,7 @@ class Captions:
         return length >= MAX_SEGMENT_SAMPLES or bool(self._cut_at_phrases and at_phrase)
 
     def _close(self, language: str, audio_end: int) -> Final:
-        words = tuple(
-            Word(piece.text.strip(), seconds(piece.start_sample), seconds(piece.end_sample), round(piece.confidence, 3))
-            for piece in self._stable
-        )
+        words = _words(self._stable)
         start, end = (words[0].start, words[-1].end) if words else (seconds(self._last_end), seconds(audio_end))
         final = Final(self._segment, _text(self._stable), start, end, language, words)
         self._segment, self._stable, self._shown = self._segment + 1, [], None

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from streamd.audio import SAMPLE_RATE, Floats
-from streamd.audio.pcm import AudioFormat
 from streamd.config import MAX_PROMPT_CHARACTERS, Settings
+from streamd.engine.feed import Feed
+from streamd.engine.intake import Source
 from streamd.engine.loading import Loaded
 from streamd.engine.scheduler import Claim, next_batch
-from streamd.engine.stream import MAX_UNREAD_EVENTS, Channel, Stream
+from streamd.engine.stream import MAX_UNREAD_EVENTS, Channel
 from streamd.engine.threads import WorkerLostError, Workers
 from streamd.engine.track import Track
 from streamd.errors import CapacityError, ClosedError, ModelError, SettingsError, StreamdError, one_line
@@ -52,6 +53,7 @@ class _Lane:
     state: Any
     closes_on_stall: bool
     vad_state: VadState = field(default_factory=VadState)
+    next_state: tuple[int, Any] | None = None  # and the sample from which it applies
     stepping: bool = False
     due_since_s: float | None = None
     served_until_s: float = 0.0  # when real time will have caught up with the audio decoded
@@ -76,31 +78,49 @@ class Dispatcher:
     def streams(self) -> int:
         return self.loaded.slots - len(self._free_slots)
 
+    def check(self, language: str | None, prompt: str | None) -> None:
+        """Raises what `open` would."""
+        if self._closed:
+            raise ClosedError("the engine has shut down")
+        self._state(0, language, prompt)
+        self._require_slot()
+
+    def _require_slot(self) -> None:
+        self._reap()
+        if not self._free_slots:
+            raise CapacityError(f"all {self.loaded.slots} streams are in use; try again soon, or raise max_streams")
+
+    def _state(self, slot: int, language: str | None, prompt: str | None) -> Any:
+        prompt = self._settings.prompt if prompt is None else prompt
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            raise SettingsError(f"the prompt is longer than {MAX_PROMPT_CHARACTERS} characters; shorten it")
+        return self.loaded.model.open(slot, language or self._settings.language, prompt)
+
     def open(
         self,
-        audio_format: AudioFormat,
+        source: Source,
         *,
         language: str | None = None,
         prompt: str | None = None,
         partials: bool = True,
         endpointing: bool | None = None,
-    ) -> Stream:
+        cues: bool = False,
+    ) -> Feed:
         """None stands for the setting of that name."""
-        settings = self._settings
         if self._closed:
             raise ClosedError("the engine has shut down")
-        if prompt and len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise SettingsError(f"the prompt is longer than {MAX_PROMPT_CHARACTERS} characters; shorten it")
-        self._reap()
-        if not self._free_slots:
-            raise CapacityError(f"all {self.loaded.slots} streams are in use; try again soon, or raise max_streams")
-        prompt = settings.prompt if prompt is None else prompt
-        state = self.loaded.model.open(self._free_slots[0], language or settings.language, prompt)
-        endpointing = settings.endpointing if endpointing is None else endpointing
-        channel = Channel(Track.from_settings(settings, partials=partials, endpointing=endpointing), self._wake)
+        self._require_slot()
         # The lowest slot, because its memory is the likeliest to be in use already.
-        self._lanes.append(_Lane(channel, heapq.heappop(self._free_slots), state, partials and endpointing))
-        return Stream(channel, audio_format)
+        state = self._state(self._free_slots[0], language, prompt)
+        endpointing = self._settings.endpointing if endpointing is None else endpointing
+        track = Track.from_settings(self._settings, partials=partials, endpointing=endpointing, cues=cues)
+        lane = _Lane(Channel(track, self._wake), heapq.heappop(self._free_slots), state, partials and endpointing)
+        self._lanes.append(lane)
+
+        def retune(language: str | None, prompt: str | None) -> None:
+            lane.next_state = (track.audio.end, self._state(lane.slot, language, prompt))
+
+        return Feed(lane.channel, source, retune)
 
     async def close(self) -> None:
         self._end_all(ClosedError("the engine has shut down"))
@@ -129,6 +149,9 @@ class Dispatcher:
             self._lanes.remove(lane)
             self._observer.lost(lane.channel.track.waiting_samples / SAMPLE_RATE)
             heapq.heappush(self._free_slots, lane.slot)
+            # These are megabytes, and a stream that is caught in a cycle may wait long for the garbage collector.
+            lane.state = lane.next_state = None
+            lane.channel.track.audio.release()
 
     def _dispatch(self) -> None:
         self._woken = False
@@ -136,8 +159,7 @@ class Dispatcher:
         for lane in self._lanes:
             channel = lane.channel
             if lane.closes_on_stall and channel.stalls_at_s and now >= channel.stalls_at_s:
-                channel.stalls_at_s = None
-                channel.track.mark(None)
+                channel.stall()
             if not channel.closed and (replies := channel.track.replies()):
                 channel.deliver(replies)
         self._reap()
@@ -193,6 +215,9 @@ class Dispatcher:
 
     def _start(self, claims: list[Claim[_Lane]], now: float) -> None:
         lanes = [claim.owner for claim in claims]
+        for lane in lanes:
+            if lane.next_state and lane.channel.track.restart_model(lane.next_state[0]):
+                lane.state, lane.next_state = lane.next_state[1], None
         batch = [(claim.owner.state, claim.owner.channel.track.take(claim.samples, claim.closes)) for claim in claims]
         for claim, lane in zip(claims, lanes, strict=True):
             lane.stepping, lane.due_since_s = True, None
@@ -202,7 +227,7 @@ class Dispatcher:
 
         def apply(index: int, update: Update) -> None:
             channel, claim = lanes[index].channel, claims[index]
-            channel.deliver(channel.track.apply(batch[index][1], update))
+            channel.deliver(channel.track.apply(batch[index][1], update) + channel.track.replies())
             self._observer.decoded(claim.samples / SAMPLE_RATE, time.monotonic() - claim.since_s)
 
         def finish() -> None:

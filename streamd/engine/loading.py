@@ -93,7 +93,7 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int
     slots = settings.max_streams
     if slots is None and not runtime.on_gpu:
         model.reserve(1)
-        cost = min(_probe(model, settings, _PROBE_S) for _ in range(5)) / _PROBE_S * _LIVE_COST
+        cost = min(_probe(model, settings, _PROBE_S) for _ in range(3)) / _PROBE_S * _LIVE_COST
         slots = max(1, min(most, int(cores / max(cost, 0.01))))
     slots = slots or min(most, _GPU_STREAMS)
     model.reserve(slots)

@@ -17,6 +17,7 @@ class Span:
 
     start: int
     end: int
+    onset: int  # of the speech itself
     closed: bool = False
 
 
@@ -24,7 +25,7 @@ class Segmenter:
     """Positions are samples. With no `silence_samples`, all audio is one span, until `close` is called."""
 
     def __init__(self, silence_samples: int | None) -> None:
-        self._silence_samples = silence_samples
+        self.silence_samples = silence_samples
         self._quiet_samples = 0
         self._floor = 0  # no span may start before this, because the last one ended here
         self.spans: deque[Span] = deque()
@@ -46,19 +47,19 @@ class Segmenter:
     def push(self, chance: float) -> None:
         """Take the next block."""
         end = self.position + BLOCK_SAMPLES
-        if not self.is_open and (chance >= _STARTS or self._silence_samples is None):
-            self.spans.append(Span(self._next_start, end))
+        if not self.is_open and (chance >= _STARTS or self.silence_samples is None):
+            self.spans.append(Span(self._next_start, end, max(self._floor, self.position)))
         self.position = end
         if self.is_open:
             self.spans[-1].end = end
             self._quiet_samples = 0 if chance >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
-            if self._silence_samples is not None and self._quiet_samples >= self._silence_samples:
+            if self.silence_samples is not None and self._quiet_samples >= self.silence_samples:
                 self.close(end)
 
     def close(self, end: int) -> None:
         """End the open span, if there is one, at `end`, which may lie inside the next block."""
-        if not self.is_open and self._silence_samples is None and end > self._floor:
-            self.spans.append(Span(self._floor, end))
+        if not self.is_open and self.silence_samples is None and end > self._floor:
+            self.spans.append(Span(self._floor, end, self._floor))
         if self.is_open:
             self.spans[-1].end, self.spans[-1].closed = end, True
             self._floor = end

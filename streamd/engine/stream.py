@@ -5,12 +5,13 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import Self, cast
 
-from streamd.audio import Floats
-from streamd.audio.pcm import AudioFormat, PcmDecoder
+from streamd.audio import SAMPLE_RATE
+from streamd.engine.cues import Notice, Quiet
+from streamd.engine.intake import Intake, Source
 from streamd.engine.track import Track
-from streamd.errors import ClosedError, StreamdError
+from streamd.errors import AudioError, ClosedError, StreamdError
 from streamd.events import Done, Event, Flushed, Partial
 
 MAX_UNREAD_EVENTS = 4_096
@@ -28,27 +29,51 @@ class Channel:
     def __init__(self, track: Track, wake: Callable[[], None]) -> None:
         self.track = track
         self.wake = wake
-        self.events: deque[Event] = deque()
+        self.events: deque[Notice] = deque()
         self.closed = False
         self.error: StreamdError | None = None
         self._changed = asyncio.Event()
         self._arrived_s = time.monotonic()
         self.stalls_at_s: float | None = None
+        self.ask_about_stall: Callable[[Callable[[], None]], None] = lambda end_segment: end_segment()
+        self.on_close: Callable[[], None] = lambda: None
 
-    def deliver(self, events: Iterable[Event]) -> None:
+    def deliver(self, events: Iterable[Notice]) -> None:
         for event in events:
             last = self.events[-1] if self.events else None
-            if isinstance(event, Partial) and isinstance(last, Partial):
+            if isinstance(event, Partial | Quiet) and type(last) is type(event):
                 self.events.pop()  # a reader that is behind needs only the newest
             self.events.append(event)
             self.closed = self.closed or isinstance(event, Done)
         self._changed.set()
 
     def close(self, error: StreamdError | None = None) -> None:
+        on_close, self.on_close = self.on_close, lambda: None  # it holds the stream, which holds this
+        on_close()
         if not self.closed:
             self.closed, self.error = True, error
-            self._changed.set()
-            self.wake()
+            self.made_room()
+
+    def made_room(self) -> None:
+        self._changed.set()
+        self.wake()
+
+    async def has_events(self) -> bool:
+        """Waits for one. False once the stream has ended, and raises once it has failed."""
+        await self.until(lambda: self.events)
+        if not self.events and self.error:
+            raise self.error
+        return bool(self.events)
+
+    def stall(self) -> None:
+        position, self.stalls_at_s = self.track.audio.end, None
+
+        def end_segment() -> None:
+            if self.track.audio.end == position:
+                self.track.mark(None)
+                self.wake()
+
+        self.ask_about_stall(end_segment)
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Returns early if the stream closes."""
@@ -68,24 +93,19 @@ class Channel:
 class Stream:
     """Made by `Engine.open`. Send from one task and iterate from another; use `async with`, or call `close`."""
 
-    def __init__(self, channel: Channel, audio_format: AudioFormat) -> None:
+    def __init__(self, channel: Channel, source: Source) -> None:
         self.id = uuid.uuid4().hex[:12]
-        self._channel, self._format = channel, audio_format
-        self._decoder = PcmDecoder(audio_format)
+        self._channel, self._intake = channel, Intake(source)
+        channel.on_close = lambda: self._intake.close()
         self._ended = False
         self._sending = asyncio.Lock()
 
     async def send(self, audio: bytes) -> None:
-        """Add raw audio, cut anywhere. Waits while the stream's buffer is full, and never drops any."""
-        second = self._format.bytes_per_second
+        """Add audio, cut anywhere. Waits while the stream's buffer is full, and never drops any."""
         async with self._sending:
             self._check_open()
             self._channel.stalls_at_s = None
-            for first in range(0, len(audio), second):
-                if first:
-                    await asyncio.sleep(0)
-                await self._write(self._decoder.push(audio[first : first + second]))
-            self._channel.arrived(len(audio) / second)
+            self._channel.arrived(await self._write(audio) / SAMPLE_RATE)
 
     async def flush(self) -> None:
         """Finish the open segment now. `Flushed` follows, after any `Final`."""
@@ -103,7 +123,11 @@ class Stream:
         channel = self._channel
         async with self._sending:
             self._check_open()
-            await self._write(self._decoder.push(b"", drain=True))
+            fault = None
+            try:
+                await self._write(b"", drain=True, last=isinstance(reply, Done))
+            except AudioError as error:
+                fault = error  # the audio before it is still decoded
             await channel.until(
                 lambda: channel.track.unanswered < _MAX_UNANSWERED and len(channel.events) < MAX_UNREAD_EVENTS
             )
@@ -111,14 +135,19 @@ class Stream:
             self._ended = isinstance(reply, Done)
             channel.track.mark(reply)
             channel.wake()
+            if fault:
+                raise fault
 
-    async def _write(self, samples: Floats) -> None:
-        ring = self._channel.track.audio
-        await self._channel.until(lambda: ring.free >= len(samples))
-        self._check_open()
-        ring.write(samples)
-        if self._channel.track.unheard_blocks:
-            self._channel.wake()
+    async def _write(self, audio: bytes, *, drain: bool = False, last: bool = False) -> int:
+        channel, first = self._channel, self._channel.track.audio.end
+        ring = channel.track.audio
+        async for samples in self._intake.samples(audio, drain=drain, last=last):
+            await channel.until(lambda: ring.free >= SAMPLE_RATE * 2)
+            self._check_open()
+            ring.write(samples)
+            if channel.track.unheard_blocks:
+                channel.wake()
+        return ring.end - first
 
     def _check_open(self) -> None:
         if self._channel.closed or self._ended:
@@ -130,13 +159,11 @@ class Stream:
     async def __anext__(self) -> Event:
         """Events in order. If the stream fails, those from before the failure come first, then it raises."""
         channel = self._channel
-        await channel.until(lambda: channel.events)
-        if not channel.events:
-            raise channel.error or StopAsyncIteration
+        if not await channel.has_events():
+            raise StopAsyncIteration
         if len(channel.events) >= MAX_UNREAD_EVENTS:
-            channel.deliver([])
-            channel.wake()
-        return channel.events.popleft()
+            channel.made_room()
+        return cast(Event, channel.events.popleft())  # only a `Feed` that asked for cues gets any
 
     async def __aenter__(self) -> Self:
         return self

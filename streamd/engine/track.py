@@ -8,9 +8,10 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.ring import RingBuffer
 from streamd.config import Settings
-from streamd.engine.captions import Captions
+from streamd.engine.captions import Captions, seconds
+from streamd.engine.cues import Notice, Quiet, SpeechEnded, SpeechStarted
 from streamd.engine.segmenter import PRE_ROLL_SAMPLES, Segmenter
-from streamd.events import Event
+from streamd.events import Done, Event
 from streamd.models.contract import Chunk, Update
 from streamd.models.vad import BLOCK_SAMPLES
 
@@ -18,6 +19,7 @@ BUFFER_SAMPLES = 30 * SAMPLE_RATE
 MAX_STEP_SAMPLES = 10 * SAMPLE_RATE
 _MAX_LISTEN_BLOCKS = 32  # so that one upload cannot keep the voice detector from the live streams
 _MIN_LISTEN_BLOCKS = 2
+_QUIET_SAMPLES = SAMPLE_RATE // 10
 _FIRST_STEP_SAMPLES = PRE_ROLL_SAMPLES + SAMPLE_RATE // 8
 
 
@@ -28,11 +30,14 @@ class Track:
     then does not depend on when or in what pieces the audio arrived.
     """
 
-    def __init__(self, update_samples: int | None, silence_samples: int | None) -> None:
+    def __init__(self, update_samples: int | None, silence_samples: int | None, *, cues: bool = False) -> None:
         self.audio = RingBuffer(BUFFER_SAMPLES)
         self._chances = RingBuffer(BUFFER_SAMPLES // BLOCK_SAMPLES + 2)  # one for each block
         self._segmenter = Segmenter(silence_samples)
-        self._captions = Captions(partials=update_samples is not None, cut_at_phrases=silence_samples is not None)
+        self._captions = Captions(
+            partials=update_samples is not None, cut_at_phrases=silence_samples is not None, drafts=cues
+        )
+        self._cues, self._announced, self._quiet_until = cues, False, 0
         self._update_samples = update_samples
         # Where a segment must close, and what to say once it has: first not yet listened to, then not yet decoded.
         self._marks: deque[tuple[int, Event | None]] = deque()
@@ -42,9 +47,19 @@ class Track:
         self._span_start: int | None = None  # of the span that the model is in the middle of
 
     @classmethod
-    def from_settings(cls, settings: Settings, *, partials: bool, endpointing: bool) -> Self:
+    def from_settings(cls, settings: Settings, *, partials: bool, endpointing: bool, cues: bool = False) -> Self:
         update, silence = (ms * SAMPLE_RATE // 1000 for ms in (settings.update_ms, settings.endpoint_ms))
-        return cls(update if partials else None, silence if endpointing else None)
+        return cls(update if partials else None, silence if endpointing else None, cues=cues)
+
+    def set_pause(self, silence_samples: int) -> None:
+        self._segmenter.silence_samples = silence_samples
+
+    def restart_model(self, position: int) -> bool:
+        """Count the model's samples afresh, if the next step begins speech that reaches past `position`."""
+        if self._span_start is not None or self._segmenter.spans[0].end <= position:
+            return False
+        self._left_out = self._taken
+        return True
 
     @property
     def in_speech(self) -> bool:
@@ -71,12 +86,20 @@ class Track:
             if reply is not None:
                 self._replies.append((position, reply))
 
-    def replies(self) -> list[Event]:
-        """The answers to marks whose audio is all decoded."""
-        due = []
+    def replies(self) -> list[Notice]:
+        """The answers to marks whose audio is all decoded, and any cues."""
+        due: list[Notice] = []
         spans = self._segmenter.spans
         while self._replies and not (spans and spans[0].closed and spans[0].end <= self._replies[0][0]):
             due.append(self._replies.popleft()[1])
+        if not self._cues or (due and isinstance(due[-1], Done)):
+            return due
+        if spans and not self._announced:
+            self._announced = True
+            due.append(SpeechStarted(seconds(spans[0].onset)))
+        elif not spans and self._segmenter.position >= self._quiet_until + _QUIET_SAMPLES:
+            self._quiet_until = self._segmenter.position
+            due.append(Quiet(seconds(self._quiet_until)))
         return due
 
     @property
@@ -127,7 +150,7 @@ class Track:
         speech = chances[blocks - self._chances.start] if len(chances) else np.zeros(samples, np.float32)
         return Chunk(self.audio.read(start, start + samples), speech, start - self._taken, closes)
 
-    def apply(self, chunk: Chunk, update: Update) -> list[Event]:
+    def apply(self, chunk: Chunk, update: Update) -> list[Notice]:
         span = self._segmenter.spans[0]
         floor = span.start if self._span_start is None else self._span_start
         self._left_out += chunk.pause_samples
@@ -136,4 +159,6 @@ class Track:
         if chunk.closes:
             self._segmenter.spans.popleft()
         self._discard()
-        return [*self._captions.apply(update, offset=self._left_out, floor=floor, end=self._taken, closes=chunk.closes)]
+        self._announced &= not chunk.closes
+        events = self._captions.apply(update, offset=self._left_out, floor=floor, end=self._taken, closes=chunk.closes)
+        return [*events, *[SpeechEnded(seconds(self._taken))] * (self._cues and chunk.closes)]

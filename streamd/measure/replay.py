@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
+from streamd.engine.cues import Notice
 from streamd.engine.loading import Loaded
 from streamd.engine.track import Track
-from streamd.events import Done, Event
+from streamd.events import Done
 from streamd.models.vad import VadState
 
 _FRAME_SAMPLES = 640
@@ -19,7 +20,7 @@ _FRAME_SAMPLES = 640
 
 def replay(
     loaded: Loaded, settings: Settings, samples: Floats, language: str, *, partials: bool, timed: bool = True
-) -> Iterator[tuple[float, Event]]:
+) -> Iterator[tuple[float, Notice]]:
     """Each event, with the time at which it would arrive. Unless `timed`, steps take no time, and runs repeat."""
     track = Track.from_settings(settings, partials=partials, endpointing=settings.endpointing)
     state, vad_state = loaded.model.open(0, language, settings.prompt), VadState()

@@ -1,7 +1,7 @@
 """Runs a transducer's files through sherpa-onnx, the format's own implementation, to compare with."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,8 @@ def throughputs(model: Transducer, sherpa: Sherpa, samples: Floats, streams: int
             model.step([(state, Chunk(part, part, 0, closes)) for state, part in zip(states, parts, strict=True)])
 
     best_s = [float("inf")] * 2
-    for index, job in [*enumerate([ours, lambda: sherpa.decode(clips, step_samples)])] * 2:
+    jobs: list[Callable[[], object]] = [ours, lambda: sherpa.decode(clips, step_samples)]
+    for index, job in [*enumerate(jobs)] * 2:
         started_s = time.perf_counter()
         job()
         best_s[index] = min(best_s[index], time.perf_counter() - started_s)

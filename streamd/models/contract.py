@@ -49,6 +49,9 @@ class Model(Protocol[State]):
     def reserve(self, slots: int) -> None:
         """Allocate the pools afresh, and on a GPU run every shape once. Only while loading."""
 
+    def claim_memory(self) -> None:
+        """Take now any working memory that rare steps would take later. Safe while streams run."""
+
     def open(self, slot: int, language: str, prompt: str) -> State:
         """A new stream's state, which owns `slot` of the model's pools until the engine gives it to another.
 

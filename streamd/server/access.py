@@ -4,14 +4,18 @@ import hmac
 import ipaddress
 import socket
 import ssl
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
+from websockets import Subprotocol
 from websockets.datastructures import Headers
 
 from streamd.config import Settings
 from streamd.errors import SettingsError, one_line
+
+_SCHEMES = ("bearer", "token")
 
 
 class Refusal(NamedTuple):
@@ -32,11 +36,20 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host.lower() == "localhost"
 
 
-def _hostname(authority: str) -> str:
+def hostname(authority: str) -> str:
     try:
         return (urlsplit(f"//{authority}").hostname or "").removesuffix(".")
     except ValueError:
         return ""
+
+
+def _among(secret: bytes, offered: Sequence[str]) -> bool:
+    return any(hmac.compare_digest(each.encode(errors="replace"), secret) for each in offered)
+
+
+def select_subprotocol(offered: Sequence[Subprotocol]) -> Subprotocol | None:
+    """A browser that sends its token as a subprotocol needs the one beside it named in the answer."""
+    return next((each for each in offered if each in (*_SCHEMES, "realtime")), None)
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
@@ -63,23 +76,34 @@ class Access:
                 f"other machines could reach {settings.host}: set STREAMD_TOKEN, or pass --allow-anonymous"
             )
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
-        self._hosts = {"localhost", settings.host.lower(), *(_hostname(host) for host in settings.allowed_hosts)}
+        self._hosts = {"localhost", settings.host.lower(), *(hostname(host) for host in settings.allowed_hosts)}
         if not is_loopback(settings.host):
             self._hosts.add(socket.gethostname().lower())
 
-    def check(self, headers: Headers, query: str, *, needs_token: bool) -> Refusal | None:
+    def viewer_key(self, room: str) -> str:
+        """Empty where there is no token. Daemons that share a token agree on it, with nothing stored."""
+        return hmac.digest(self._token, b"viewer:" + room.encode(), "sha256")[:16].hex() if self._token else ""
+
+    def check(self, headers: Headers, query: str, *, needs_token: bool, room: str | None = None) -> Refusal | None:
+        """A request that only reads `room` may show that room's key in place of the token."""
         hosts = [host.lower() for host in headers.get_all("Host")]
         # A page can point its own name at this machine. It cannot do that with an address, nor guess a token.
-        if not self._token and not all(name in self._hosts or _address(name) for name in map(_hostname, hosts)):
+        if not self._token and not all(name in self._hosts or _address(name) for name in map(hostname, hosts)):
             return Refusal(HTTPStatus.FORBIDDEN, "host", "this Host is not allowed; add it to allowed_hosts")
         own = {f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts}
         if not {origin.lower() for origin in headers.get_all("Origin")} <= own | self._origins:
             return Refusal(HTTPStatus.FORBIDDEN, "origin", "this Origin is not allowed; add it to allowed_origins")
         if self._token and needs_token:
             schemes = [value.partition(" ") for value in headers.get_all("Authorization")]
-            offered = [token.strip() for scheme, _, token in schemes if scheme.lower() == "bearer"]
+            offered = [token.strip() for scheme, _, token in schemes if scheme.lower() in _SCHEMES]
+            # A browser can set no header but this one.
+            protocols = [
+                each.strip() for value in headers.get_all("Sec-WebSocket-Protocol") for each in value.split(",")
+            ]
+            offered += [each.removeprefix("openai-insecure-api-key.") for each in protocols]
             offered += [value for name, value in parse_qsl(query) if name == "token"]
-            if not any(hmac.compare_digest(token.encode(errors="replace"), self._token) for token in offered):
+            keys = [value for name, value in parse_qsl(query) if name == "key"]
+            if not _among(self._token, offered) and not (room and _among(self.viewer_key(room).encode(), keys)):
                 message = "the token is missing or wrong; send 'Authorization: Bearer TOKEN' or ?token=TOKEN"
                 return Refusal(HTTPStatus.UNAUTHORIZED, "token", message)
         return None

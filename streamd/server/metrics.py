@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from streamd.engine.dispatcher import Observer
+from streamd.engine.loading import Loaded
 from streamd.runtime import nvidia
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
@@ -32,8 +33,9 @@ class Metrics(Observer):
         self._registry = registry = CollectorRegistry()
         registry.register(_Process())
         self.streams = Gauge("streamd_streams", "Streams that hold a state slot", registry=registry)
-        self.capacity = Gauge("streamd_max_streams", "Streams that may be open at once", registry=registry)
+        self._capacity = Gauge("streamd_max_streams", "Streams that may be open at once", registry=registry)
         self.connections = Gauge("streamd_connections", "Open connections", registry=registry)
+        self.viewers = Gauge("streamd_viewers", "Viewers of rooms", registry=registry)
         self.ended = Counter("streamd_streams_ended", "Streams that ended", ["outcome"], registry=registry)
         self.refusals = Counter("streamd_refusals", "Requests and streams refused", ["reason"], registry=registry)
         self.refusals.labels("over_capacity")
@@ -49,9 +51,11 @@ class Metrics(Observer):
             "streamd_batch_size", "Streams per batch", ["stage"], registry=registry, buckets=_STREAMS
         )
 
-    def watch_gpu(self) -> None:
-        gauge = Gauge("streamd_gpu_memory_bytes", "GPU memory in use, by all processes", registry=self._registry)
-        gauge.set_function(nvidia.used_memory_bytes)
+    def describe(self, loaded: Loaded) -> None:
+        self._capacity.set(loaded.slots)
+        if loaded.runtime.on_gpu:
+            gauge = Gauge("streamd_gpu_memory_bytes", "GPU memory in use, by all processes", registry=self._registry)
+            gauge.set_function(nvidia.used_memory_bytes)
 
     def ran(self, stage: str, streams: int, duration_s: float) -> None:
         self._stage.labels(stage).observe(duration_s)

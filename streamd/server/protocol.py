@@ -1,20 +1,24 @@
-"""Parses what a client of /v1/stream sends. No I/O."""
+"""Parses what clients send. No I/O."""
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
-from typing import Literal
-from urllib.parse import parse_qsl
+from typing import Any, Literal
+from urllib.parse import parse_qsl, unquote
 
 from streamd.audio.pcm import AudioFormat
 from streamd.config import suggest
+from streamd.engine.intake import Declared, Source
 from streamd.errors import ProtocolError, SettingsError
 
 MAX_FRAME_BYTES = 16 << 20
 MAX_MESSAGE_CHARACTERS = 65_536
 MAX_JSON_DEPTH = 16
+MAX_ROOM_CHARACTERS = 100
 
-_PARAMETERS = ("sample_rate", "encoding", "channels", "language", "prompt", "endpointing", "token")
+_FORMAT = ("sample_rate", "encoding", "channels")
+_PARAMETERS = (*_FORMAT, "language", "prompt", "endpointing", "token", "room", "resume", "segment")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -22,35 +26,67 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 class StreamRequest:
     """None leaves the choice to the daemon's settings."""
 
-    audio_format: AudioFormat
+    source: Source
     language: str | None
     prompt: str | None
     endpointing: bool | None
+    room: str | None
+    resume: str | None
+    segment: int | None
+
+
+def query_pairs(query: str) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(query, keep_blank_values=True, errors="strict")
+    except ValueError:
+        raise SettingsError("the query string is not percent-encoded UTF-8") from None
+
+
+def whole_number(name: str, text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise SettingsError(f"{name} must be a whole number, not {text[:40]!r}")
+    return int(text)
+
+
+def boolean(name: str, text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise SettingsError(f"{name} must be true or false, not {text[:40]!r}")
+    return _BOOLEANS[text.lower()]
+
+
+def room_name(text: str, *, quoted: bool = False) -> str:
+    """Any text will do, because a name is never used as a path or as markup."""
+    name = unicodedata.normalize("NFC", unquote(text) if quoted else text)
+    unfit = any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") or each == "\ufffd" for each in name)
+    # Browsers take the last two for steps in a path, however they are encoded.
+    if unfit or len(name) > MAX_ROOM_CHARACTERS or name.strip() in ("", ".", ".."):
+        raise SettingsError(f"a room's name is one line of 1 to {MAX_ROOM_CHARACTERS} characters, and not . or ..")
+    return name
 
 
 def parse_query(query: str) -> StreamRequest:
-    try:
-        pairs = parse_qsl(query, keep_blank_values=True, errors="strict")
-    except ValueError:
-        raise SettingsError("the query string is not percent-encoded UTF-8") from None
     values: dict[str, str] = {}
-    for name, value in pairs:
+    for name, value in query_pairs(query):
         if name not in _PARAMETERS:
             raise SettingsError(f"unknown parameter {name[:40]!r}; {suggest(name, _PARAMETERS)}")
         if values.setdefault(name, value) != value:
             raise SettingsError(f"{name} is given twice, with different values")
-
-    def number(name: str, default: int) -> int:
-        text = values.get(name) or str(default)
-        if not re.fullmatch(r"[0-9]{1,9}", text):
-            raise SettingsError(f"{name} must be a whole number, not {text[:40]!r}")
-        return int(text)
-
-    endpointing = values.get("endpointing", "").lower()
-    if endpointing and endpointing not in _BOOLEANS:
-        raise SettingsError(f"endpointing must be true or false, not {endpointing[:40]!r}")
-    audio_format = AudioFormat(number("sample_rate", 16_000), values.get("encoding") or "s16le", number("channels", 1))
-    return StreamRequest(audio_format, values.get("language") or None, values.get("prompt"), _BOOLEANS.get(endpointing))
+    given = {name: value for name, value in values.items() if value}
+    source: Source = "container" if given.get("encoding") == "auto" else Declared(AudioFormat())
+    if source != "container" and given.keys() & _FORMAT:
+        rate = whole_number("sample_rate", given.get("sample_rate", "16000"))
+        source = AudioFormat(rate, given.get("encoding", "s16le"), whole_number("channels", given.get("channels", "1")))
+    if given.keys() & {"resume", "segment"} and not re.fullmatch(r"[\w-]{16,128}", given.get("resume", ""), re.ASCII):
+        raise SettingsError("resume must be a random key of 16 to 128 letters, digits, - and _")
+    return StreamRequest(
+        source,
+        given.get("language"),
+        values.get("prompt"),
+        boolean("endpointing", given["endpointing"]) if "endpointing" in given else None,
+        room_name(given["room"]) if "room" in given else None,
+        given.get("resume"),
+        whole_number("segment", given["segment"]) if "segment" in given else None,
+    )
 
 
 def _is_too_deep(value: object) -> bool:
@@ -61,21 +97,25 @@ def _is_too_deep(value: object) -> bool:
     return any(isinstance(each, dict | list) for each in level)
 
 
-def parse_command(text: str) -> Literal["flush", "end"]:
+def parse_json(text: str) -> Any:
     if len(text) > MAX_MESSAGE_CHARACTERS:
-        raise ProtocolError(f"a text frame may have {MAX_MESSAGE_CHARACTERS} characters; send audio in binary frames")
+        raise ProtocolError(f"a text frame may have {MAX_MESSAGE_CHARACTERS} characters, apart from audio")
     too_deep = ProtocolError(f"JSON may be nested {MAX_JSON_DEPTH} deep at most")
     try:
         message = json.loads(text)
     except RecursionError:
         raise too_deep from None
     except ValueError:
-        raise ProtocolError("a text frame must be JSON; send audio in binary frames") from None
+        raise ProtocolError("a text frame must be JSON") from None
     if _is_too_deep(message):
         raise too_deep
-    match message:
+    return message
+
+
+def parse_command(text: str) -> Literal["flush", "end"]:
+    match parse_json(text):
         case {"type": "flush"}:
             return "flush"
         case {"type": "end"}:
             return "end"
-    raise ProtocolError('unknown message; send {"type": "flush"} or {"type": "end"}')
+    raise ProtocolError('unknown message; send {"type": "flush"}, {"type": "end"}, or audio in a binary frame')

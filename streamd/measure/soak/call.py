@@ -51,7 +51,7 @@ class Call:
         self.gaps_s = 0.0
         self._spans: list[tuple[float, float]] = []
         # Plain tuples, which the garbage collector need not visit while the schedule runs.
-        self._shown: list[tuple[float, str, str | None]] = []
+        self.shown: list[tuple[float, str, str | None]] = []
 
     async def play(self, target: Target) -> None:
         opened_s = self.began_s = time.monotonic()
@@ -116,7 +116,7 @@ class Call:
             self.gaps_s += result.end_s - result.start_s
         else:
             final = result.kind == "final"
-            self._shown.append((at_s, result.text, None if final else result.stable))
+            self.shown.append((at_s, result.text, None if final else result.stable))
             last = min(max(round(result.end_s / FRAME_S), 1), self.script.frames) - 1
             if result.text:
                 (self.final_s if final else self.partial_s).append(at_s - self.due_s[last])
@@ -147,7 +147,7 @@ class Call:
 
     def viewing(self) -> Viewing:
         viewing = Viewing()
-        for at_s, text, stable in self._shown:
+        for at_s, text, stable in self.shown:
             if stable is None:
                 viewing.final(at_s, text)
             else:

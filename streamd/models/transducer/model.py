@@ -57,6 +57,9 @@ class Transducer:
                 silence = Chunk(np.zeros(0, np.float32), np.zeros(0, np.float32), 0, closes=True)
                 self.step([(self.open(slot, "auto", ""), silence) for slot in range(count)])
 
+    def claim_memory(self) -> None:
+        """Every step has the same size, so none is rare."""
+
     def open(self, slot: int, language: str, prompt: str) -> Decoding:
         """A model with one language takes any. None can use a prompt."""
         prompts, wanted = self.layout.prompts, language.lower().replace("_", "-")

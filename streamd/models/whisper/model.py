@@ -55,12 +55,17 @@ class Whisper:
         self.slot_bytes, self.max_batch = self.network.slot_bytes, 4 * MAX_BATCH if runtime.on_gpu else _CPU_BATCH
         bins = checkpoint.mel_bins
         self.features = GraphFeatures(bins, runtime) if graph_features else PlannedFeatures(bins)
-        self._warms = runtime.on_gpu
+        self._on_gpu = runtime.on_gpu
 
     def reserve(self, slots: int) -> None:
         self.network.reserve(slots)
-        for batch in self.network.warm_batches() if self._warms else ():
-            self._answer(batch)
+        if self._on_gpu:
+            for batch in self.network.warm_batches():
+                self._answer(batch)
+
+    def claim_memory(self) -> None:
+        if not self._on_gpu:
+            self.network.claim_working_memory()
 
     def open(self, slot: int, language: str, prompt: str) -> Transcriber:
         language, languages = primary_tag(language), self.vocabulary.languages

@@ -21,6 +21,7 @@ Request = TypeVar("Request", Encode, Decode)
 MAX_BATCH = 32
 MAX_POOL_ELEMENTS = 2**31 - 1  # many GPU kernels index with 32 bits, so more slots go into further banks
 _CPU_ROWS = 320  # a larger batch is no faster, and its working memory would stay with the process
+_LONG_ROWS = 448
 _PADDING_ROWS = 6  # on a CPU, about what one more call costs
 
 
@@ -92,6 +93,18 @@ class Network:
                     yield [
                         (bank * self._bank_slots, Decode([0] * rows, cached * PAGE_CELLS, 1, view, keep=False))
                     ] * count
+
+    def claim_working_memory(self) -> None:
+        """On a CPU, run more at once than two busy workers do. It writes only to page 0.
+
+        The runtime keeps the most memory that it has ever needed. Left to rare long steps,
+        that would go on rising for hours, and look like a leak.
+        """
+        view = View(np.arange(self._audio_pages), np.zeros((self._audio_pages, PAGE_CELLS), np.float32))
+        past = View(view.pages[::2], view.bias[::2])
+        frames, zeros = np.zeros((_LONG_ROWS, STEM_FRAMES, self._mel_bins), np.float32), np.zeros(_LONG_ROWS, np.int64)
+        self.encode([(0, Encode(frames, zeros, zeros - PAGE_CELLS, zeros.astype(np.float32), past))] * 2)
+        self.decode([(0, Decode([0] * 24, 64, 16, view, keep=False))] * 6)
 
     def batches(self, requests: Sequence[tuple[int, Request]]) -> Iterator[list[tuple[int, Request]]]:
         """Split requests, each with its stream's slot, into groups that are worth running as one."""

@@ -46,6 +46,7 @@ class Transcriber:
         self._language = "en" if self._judge else language
         self._context: list[int] = []  # settled before the window
         self._settled: list[Token] = []  # in the window
+        self._stop: list[Token] = []  # settled last, and kept from the decoder
         self._draft: list[TokenWord] = []
         self._cached = 0  # how many of the forced tokens the decoder's cache holds
         self._since = 0  # the position up to which speech is accounted for
@@ -58,13 +59,19 @@ class Transcriber:
     def step(self, chunk: Chunk) -> Routine[Update]:
         window, pause = self._window, chunk.pause_samples // POSITION_SAMPLES
         if pause >= self._tuning.long_pause:
+            self._settled += self._stop
             self._restart(window.end, forget=pause >= _FORGET_PAUSE)
+        self._stop = []
         self._make_room(len(chunk.samples) // POSITION_SAMPLES + 2)
         window.append(chunk.samples, chunk.speech)
         words = yield from self._transcribe(chunk.closes)
         tentative = self._settle(words, len(words) if chunk.closes else self._ripe(words))
         if chunk.closes:
             self._since = self._said = self._doubt_from = self._listen_from = window.end
+            # Whisper puts a full stop wherever audio ends. Without it, the speech that follows shows whether one
+            # belongs there: a sentence that goes on does so in lower case.
+            if self._settled and self._settled[-1].piece in (b".", b"..."):
+                self._stop = [self._settled.pop()]
         settled, self._pieces = self._pieces, []
         return Update(settled, tentative, self._language)
 

@@ -1,4 +1,4 @@
-"""Writes a file's finals as they come, so that a long file needs no more memory than a short one."""
+"""Writes finals as they come, so that a long recording needs no more memory than a short one."""
 
 import json
 from dataclasses import asdict
@@ -12,14 +12,14 @@ SUFFIXES: dict[Format, str] = {"text": ".txt", "json": ".json", "srt": ".srt", "
 
 
 class Transcript:
-    def __init__(self, out: IO[str], kind: Format, name: str) -> None:
+    def __init__(self, out: IO[str], kind: Format, name: str, label: str = "file") -> None:
         self._out, self._kind = out, kind
         self._subtitles = Subtitles(kind) if kind in ("srt", "vtt") else None
         self._texts: list[str] = []
         if self._subtitles:
             out.write(self._subtitles.header)
         elif kind == "json":
-            out.write(f'{{"file": {json.dumps(name)}, "segments": [')
+            out.write(f'{{"{label}": {json.dumps(name)}, "segments": [')
 
     def add(self, final: Final) -> None:
         if self._subtitles:

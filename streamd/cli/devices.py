@@ -1,0 +1,19 @@
+"""`streamd devices`"""
+
+import asyncio
+
+import click
+
+from streamd.cli.tables import print_rows
+from streamd.errors import DeviceError
+
+
+@click.command("devices")
+def command() -> None:
+    """List the microphones. --device takes a number or part of a name."""
+    from streamd.dictation.microphone import list_devices
+
+    if not (devices := asyncio.run(list_devices())):
+        raise DeviceError("no microphone was found; plug one in, and check that the sound server runs")
+    columns = ["number", "name", "rate", "channels", "system"]
+    print_rows([columns, *([*(each[name] for name in columns), "default" * each["default"]] for each in devices)])

@@ -1,0 +1,32 @@
+"""What the engine tells a protocol adapter besides the public events, in order with them. Times are seconds."""
+
+from dataclasses import dataclass
+
+from streamd.events import Event, Partial, Word
+
+
+@dataclass(frozen=True, slots=True)
+class Draft(Partial):
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpeechStarted:
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class SpeechEnded:
+    """Comes in one batch with the last `Final` of the speech. `at` includes the pause that ended it."""
+
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Quiet:
+    """There has been no speech since the last `SpeechEnded`, up to `at`."""
+
+    at: float
+
+
+Notice = Event | SpeechStarted | SpeechEnded | Quiet

@@ -1,0 +1,74 @@
+"""Decodes a container as it arrives. FFmpeg pulls its input, so it runs on a thread that we feed."""
+
+import asyncio
+import io
+import queue
+import threading
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from streamd.audio import Floats
+from streamd.audio.containers import Recording
+from streamd.errors import AudioError, one_line
+
+_MAX_BLOCKS = 64  # decoded and not yet taken, because a small frame can hold a long silence
+
+
+class Unpacker(io.RawIOBase):
+    """The event loop calls `push` and `stop`; the thread reads this object as a file."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._output: asyncio.Queue[Floats | AudioError | None] = asyncio.Queue()  # None answers each push
+        self._room = threading.Semaphore(_MAX_BLOCKS)
+        self._unread = memoryview(b"")
+        self._owes_answer = self._at_end = self._stopped = False
+        threading.Thread(target=self._unpack, name="streamd-container", daemon=True).start()
+
+    async def push(self, data: bytes) -> AsyncIterator[Floats]:
+        """All the audio that `data` completes, so that a flush after it covers it. Empty data ends the input."""
+        if self._stopped:
+            return
+        self._input.put(data)
+        while (item := await self._output.get()) is not None:
+            if isinstance(item, AudioError):
+                self.stop()
+                raise item
+            self._room.release()
+            yield item
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._input.put(b"")
+        self._output.put_nowait(None)
+        self._room.release()
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread and not self._at_end:
+            if self._owes_answer:
+                self._post(None)
+            self._unread = memoryview(self._input.get())
+            self._owes_answer, self._at_end = True, not self._unread
+        count = min(len(buffer), len(self._unread))
+        buffer[:count], self._unread = self._unread[:count], self._unread[count:]
+        return count
+
+    def _post(self, item: Floats | AudioError | None) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._output.put_nowait, item)
+
+    def _unpack(self) -> None:
+        try:
+            with Recording(cast(IO[bytes], self), live=True) as recording:
+                for block in recording:
+                    self._room.acquire()
+                    if self._stopped:
+                        return
+                    self._post(block)
+            if self.read(1):
+                raise AudioError("data follows its end; open a stream for each file")
+            self._post(None)
+        except Exception as error:  # whatever it was, the sender is waiting to hear
+            self._post(AudioError(f"cannot decode the container: {one_line(error)}"))

@@ -1,0 +1,87 @@
+"""sherpa-onnx's online protocol, as its C++ server speaks it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from websockets import Request
+
+from streamd.audio.pcm import AudioFormat
+from streamd.engine.cues import Draft, Notice, SpeechEnded
+from streamd.engine.feed import Feed
+from streamd.errors import ProtocolError, StreamdError
+from streamd.events import Done, Final, Word
+from streamd.models.languages import joint
+from streamd.server.adapter import Adapter, Farewell, Message, close_code
+from streamd.server.protocol import query_pairs, whole_number
+
+PATH = "/v1/sherpa"
+
+# Its endpoint rules. Its file client shows only the last segment, so segments should be no shorter than its own.
+_PAUSE_MS = 1_200
+_LONGEST_S = 20
+
+
+class Sherpa(Adapter):
+    def __init__(self, request: Request) -> None:
+        options = dict(query_pairs(request.path.partition("?")[2]))
+        self.source = AudioFormat(whole_number("sample_rate", options.get("sample_rate", "16000")), "f32le")
+        self.language, self.prompt = options.get("language"), options.get("prompt")
+        self._in_browser = "Origin" in request.headers  # its page parses every message as JSON
+        self._segment, self._start_s = 0, 0.0
+        self._words: list[Word] = []  # of the finals in the open segment, each with any space before it
+        self._shown = False
+
+    def begin(self, feed: Feed, model: str) -> None:
+        super().begin(feed, model)
+        feed.set_pause(_PAUSE_MS)
+
+    async def take(self, frame: bytes | str) -> list[str]:
+        if isinstance(frame, bytes):
+            await self.feed.send(frame)
+        elif frame == "Done":
+            self.ended = True
+            await self.feed.end()
+        else:
+            raise ProtocolError("the only text message is Done")
+        return []
+
+    def render(self, notices: Sequence[Notice]) -> Iterator[Message]:
+        for notice, following in zip(notices, [*notices[1:], None], strict=True):
+            if isinstance(notice, Draft):
+                self._shown = True
+                yield Message(self._result(self._extended(notice), final=False), interim=True)
+            elif isinstance(notice, Final):
+                self._words = self._extended(notice)
+                if notice.end - self._start_s >= _LONGEST_S and not isinstance(following, SpeechEnded):
+                    yield self._close(notice.end)
+            elif isinstance(notice, SpeechEnded) and not isinstance(following, Done):
+                if self._words or self._shown:
+                    yield self._close(notice.at)
+                self._start_s = notice.at
+            elif isinstance(notice, Done):
+                yield Message(self._result(self._words, final=True, last=True))
+                if not self._in_browser:
+                    yield Message("Done!")
+
+    def _extended(self, event: Draft | Final) -> list[Word]:
+        words = list(self._words)
+        for word in event.words:
+            words.append(replace(word, word=joint(words[-1].word if words else "", word.word) + word.word))
+        return words
+
+    def _close(self, at_s: float) -> Message:
+        message = Message(self._result(self._words, final=True))
+        self._segment, self._start_s, self._words, self._shown = self._segment + 1, at_s, [], False
+        return message
+
+    def _result(self, words: Sequence[Word], *, final: bool, last: bool = False) -> str:
+        tokens = [word.word for word in words]
+        result = {"text": "".join(tokens), "segment": self._segment, "start_time": self._start_s, "tokens": tokens}
+        result["timestamps"] = [round(max(0, word.start - self._start_s), 2) for word in words]
+        empty: dict[str, object] = {name: [] for name in ("ys_probs", "lm_probs", "context_scores", "words")}
+        return json.dumps({**result, "is_final": final, "is_eof": last, **empty}, ensure_ascii=False)
+
+    def farewell(self, error: StreamdError) -> Farewell:
+        """The protocol has no error message, and its clients would take one for a result."""
+        return Farewell([], close_code(error), f"{error.code}: {error}")

@@ -1,0 +1,75 @@
+"""Messages on their way to one connection."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+
+from websockets import ConnectionClosed, State
+from websockets.asyncio.server import ServerConnection
+
+from streamd.server.adapter import Farewell, Message
+
+MAX_MESSAGES = 1_024
+_MAX_REASON_BYTES = 123
+
+
+class Mailbox:
+    def __init__(self, greeting: Iterable[str]) -> None:
+        self._messages = deque(map(Message, greeting))
+        self._filled, self._emptied = asyncio.Event(), asyncio.Event()
+        self._sealed = self._abandoned = False
+
+    def put(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if message.interim and self._messages and self._messages[-1].interim:
+                self._messages.pop()
+            if not self._abandoned:
+                self._messages.append(message)
+        self._filled.set()
+
+    async def room(self) -> None:
+        """Wait while the client is too far behind."""
+        while len(self._messages) >= MAX_MESSAGES:
+            self._emptied.clear()
+            await self._emptied.wait()
+
+    def seal(self) -> None:
+        self._sealed = True
+        self._filled.set()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._messages.clear()
+        self._emptied.set()
+
+    async def deliver(self, connection: ServerConnection) -> bool:
+        """Send until the box is sealed and empty. False if the connection was lost first."""
+        with suppress(ConnectionClosed):
+            while self._messages or not self._sealed:
+                if self._messages:
+                    await connection.send(self._messages.popleft().text)
+                    self._emptied.set()
+                else:
+                    self._filled.clear()
+                    await self._filled.wait()
+            return True
+        return False
+
+
+async def part(connection: ServerConnection, farewell: Farewell) -> bool:
+    """Send the last messages and close. True if the client answered the close, and so has had them all."""
+
+    async def discard() -> None:
+        # The client's answer to our close lies behind whatever audio it is still sending.
+        with suppress(ConnectionClosed):
+            while True:
+                await connection.recv(decode=False)
+
+    with suppress(ConnectionClosed):
+        for message in farewell.messages:
+            await connection.send(message)
+    if connection.state is not State.CLOSED:
+        reason = farewell.reason.encode(errors="replace")[:_MAX_REASON_BYTES].decode(errors="ignore")
+        await asyncio.gather(connection.close(farewell.code, reason), discard())
+    return connection.protocol.close_rcvd is not None

@@ -1,0 +1,67 @@
+"""streamd's own protocol, at /v1/stream."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from streamd.engine.cues import Notice
+from streamd.errors import ResumeError, StreamdError
+from streamd.events import Ack, Done, Error, Event, Final, Partial, Ready, to_json
+from streamd.server.adapter import Adapter, Farewell, Message, close_code
+from streamd.server.protocol import StreamRequest, parse_command
+
+_ACK_BYTES = 16_000
+MAX_REPLAYED_FINALS = 1_024
+
+
+def farewell(error: StreamdError) -> Farewell:
+    return Farewell([to_json(Error(error.code, str(error), error.retry_after_s))], close_code(error), error.code)
+
+
+class Native(Adapter):
+    cues = False
+
+    def __init__(self, asked: StreamRequest) -> None:
+        self.source, self.language, self.prompt = asked.source, asked.language, asked.prompt
+        self.endpointing, self._resumable = asked.endpointing, asked.resume is not None
+        self._received = self._acknowledged = 0
+        self._finals: deque[Final] = deque(maxlen=MAX_REPLAYED_FINALS if self._resumable else 0)
+        self._open: list[Partial | Done] = []  # what has followed the last final
+        self._replay_from = 0
+
+    def resume_from(self, segment: int) -> None:
+        """Make the next greeting repeat what the client has missed."""
+        if self._finals and segment < self._finals[0].segment:
+            raise ResumeError(f"only the last {MAX_REPLAYED_FINALS} finals are kept; open a new stream")
+        self._replay_from = segment
+
+    def greeting(self) -> list[str]:
+        ready = Ready(self.feed.id, self.model, self._received if self._resumable else None)
+        missed = [final for final in self._finals if final.segment >= self._replay_from]
+        return [to_json(event) for event in [ready, *missed, *self._open]]
+
+    async def take(self, frame: bytes | str) -> list[str]:
+        if isinstance(frame, bytes):
+            await self.feed.send(frame)
+            self._received += len(frame)
+            if self._resumable and self._received >= self._acknowledged + _ACK_BYTES:
+                self._acknowledged = self._received
+                return [to_json(Ack(self._received))]
+        elif parse_command(frame) == "flush":
+            await self.feed.flush()
+        else:
+            self.ended = True
+            await self.feed.end()
+        return []
+
+    def render(self, notices: Sequence[Notice]) -> Iterator[Message]:
+        for event in cast(Sequence[Event], notices):
+            if isinstance(event, Final):
+                self._finals.append(event)
+                self._open = []
+            elif isinstance(event, Partial | Done):
+                self._open = [event]
+            yield Message(to_json(event), isinstance(event, Partial))
+
+    def farewell(self, error: StreamdError) -> Farewell:
+        return farewell(error)
