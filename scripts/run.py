@@ -47,7 +47,7 @@ def main() -> None:
     command, *rest = sys.argv[1:]
     set_up("[dev]" if command in ("test", "lint") else "")
     if command == "test":
-        run("-m", "pytest", *rest, cwd=ROOT)
+        run("-m", "pytest", "--numprocesses=2", "--dist=loadfile", *rest, cwd=ROOT)
     elif command == "lint":
         for tool in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]):
             run("-m", *tool, cwd=ROOT)

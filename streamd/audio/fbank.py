@@ -42,9 +42,10 @@ class Fbank:
         padded = np.zeros((len(frames), _FFT_SIZE), np.float32)
         padded[:, :FRAME_SAMPLES] = (frames - _PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])) * self._window
         spectra = rfft(padded)
-        features: Floats = np.log(
-            np.maximum(self._filters(spectra.real**2 + spectra.imag**2), np.finfo(np.float32).eps)
-        )
+        power = self._filters(spectra.real**2 + spectra.imag**2)
+        # sherpa-onnx 2 guards the logarithm as each model's own toolkit does.
+        guarded = power + np.float32(2**-24) if self._style == "nemo" else np.maximum(power, np.finfo(np.float32).eps)
+        features: Floats = np.log(guarded)
         return features
 
     def finish(self, silence_samples: int) -> Floats:

@@ -72,20 +72,14 @@ class Xdotool:
 
     def type(self, text: str) -> None:
         # A character that the layout lacks is put on a spare key for a moment, and the window needs time to notice.
-        for common, rare, newline in re.findall(r"([A-Za-z0-9 .,?!'-]+)|([^A-Za-z0-9 .,?!'\n-]+)|(\n)", text):
-            if newline:
-                _run("xdotool", "key", "--clearmodifiers", "Return")
+        for common, rare in re.findall(r"([A-Za-z0-9 .,?!'-]+)|(.)", text, re.DOTALL):
+            options = ("--clearmodifiers", "--delay", "80" if rare else "2")
+            if rare == "\n":
+                _run("xdotool", "key", *options, "Return")
+            elif rare.isupper():  # X takes a spare key's one letter for its lower case
+                _run("xdotool", "key", *options, f"shift+U{ord(rare):04X}")
             else:
-                _run(
-                    "xdotool",
-                    "type",
-                    "--clearmodifiers",
-                    "--delay",
-                    "80" if rare else "2",
-                    "--file",
-                    "-",
-                    text=common or rare,
-                )
+                _run("xdotool", "type", *options, "--file", "-", text=common or rare)
 
     def erase(self, count: int) -> None:
         _run("xdotool", "key", "--clearmodifiers", "--delay", "2", *["BackSpace"] * count)

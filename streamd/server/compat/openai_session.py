@@ -112,8 +112,12 @@ class Session:
         turns = self.turns and self.turns.model_dump(exclude_none=True)
         if beta:
             transcription = {name: transcription[name] for name in ("language", "prompt") if name in transcription}
-            kind = _FORMATS[self.format][0]
-            return {"input_audio_format": kind, "input_audio_transcription": transcription, "turn_detection": turns}
+            return {
+                "client_secret": {"value": "", "expires_at": 0},  # its SDK requires the field, and none is issued
+                "input_audio_format": _FORMATS[self.format][0],
+                "input_audio_transcription": transcription,
+                "turn_detection": turns,
+            }
         layout = {"type": self.format, **({"rate": 24_000} if self.format == "audio/pcm" else {})}
         given = {"format": layout, "transcription": transcription, "turn_detection": turns, "noise_reduction": None}
         return {"type": "transcription", "audio": {"input": given}}

@@ -1,0 +1,151 @@
+"""Random-weight transducers against sherpa-onnx, and the faults that the comparison must notice."""
+
+import dataclasses
+import json
+import shutil
+from functools import cache
+
+import numpy as np
+import pytest
+from support import END, FIXTURES, ITEMS, RATE, converse, cut, pcm, silence, speech, streamd, transcript
+
+from streamd.audio import fbank
+from streamd.errors import ModelError, SettingsError
+from streamd.measure.local_daemon import local_daemon
+from streamd.measure.sherpa import Sherpa
+from streamd.models.contract import Chunk
+from streamd.models.transducer.files import find_files, read_symbols, symbol_bytes
+from streamd.models.transducer.model import Transducer
+from streamd.runtime.pools import StatePool
+from streamd.runtime.providers import Runtime
+
+KINDS = ["zipformer2", "nemo"]
+NAMES = ["sample", "phone", "german"]
+
+
+def transducer(folder, fixed_shapes=False):
+    model = Transducer("test", FIXTURES / folder, Runtime("cpu", 1, FIXTURES, fixed_shapes), "auto")
+    model.reserve(3)
+    return model
+
+
+@cache
+def expected(kind, name, language=None):
+    (result,) = Sherpa(transducer(kind), 1).decode([speech(name)], RATE, language)
+    return result
+
+
+def decode(model, names, size=3_001, language="auto"):
+    """Each stream joins two steps after the one before it."""
+    chunks = [cut(speech(name), size) for name in names]
+    states, pieces = [model.open(slot, language, "") for slot in range(len(names))], [[] for _ in names]
+    for step in range(max(map(len, chunks)) + 2 * len(names)):
+        live = [(slot, at) for slot in range(len(names)) if 0 <= (at := step - 2 * slot) < len(chunks[slot])]
+        batch = [(states[slot], Chunk(chunks[slot][at], None, 0, at == len(chunks[slot]) - 1)) for slot, at in live]
+        for (slot, _), update in zip(live, model.step(batch), strict=True):
+            pieces[slot] += update.settled
+    return pieces
+
+
+def text(pieces):
+    return "".join(piece.text for piece in pieces).strip()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("fixed_shapes", [False, True])
+def test_the_tokens_are_those_of_sherpa_onnx_alone_and_in_a_batch(kind, fixed_shapes):
+    model, wanted = transducer(kind, fixed_shapes), [expected(kind, name).text.strip() for name in NAMES]
+    assert [text(decode(model, [name])[0]) for name in NAMES] == wanted  # one slot, so each finds the last one's state
+    assert [text(pieces) for pieces in decode(model, NAMES)] == wanted
+    assert [text(pieces) for pieces in decode(model, NAMES, 60 * RATE)] == wanted
+
+
+@pytest.mark.parametrize(("kind", "frame_s"), [("zipformer2", 0.04), ("nemo", 0.08)])
+def test_the_fixture_gives_mostly_blanks_and_words_have_sherpas_times(kind, frame_s):
+    result = expected(kind, "sample")
+    assert 10 < len(set(result.timestamps)) < len(speech("sample")) / RATE / frame_s / 3
+    assert len(set(result.tokens)) > 6
+    starts = [at for token, at in zip(result.tokens, result.timestamps, strict=True) if token[0] in " ▁"]
+    found = [piece.start_sample / RATE for piece in decode(transducer(kind), ["sample"])[0] if piece.text[0] == " "]
+    assert found == pytest.approx(starts, abs=0.001)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("fault", ["state", "one state", "context", "first context", "window", "pre-emphasis"])
+def test_each_fault_changes_the_text(kind, fault, monkeypatch):
+    model, wanted = transducer(kind), [expected(kind, name).text.strip() for name in NAMES]
+    write, emit, filters = StatePool.write, Transducer._emit, fbank._window_and_filters
+
+    def spoilt_write(pool, slots, states):
+        if pool is model.network._states and fault == "one state":
+            return write(pool, slots, [next(iter(pool.read([-1] * len(slots)).values())), *states[1:]])
+        return None if pool is model.network._states else write(pool, slots, states)
+
+    def spoilt_emit(self, state, *rest):
+        emit(self, state, *rest)
+        state.context = (2, *state.context[1:])
+
+    if fault.endswith("state"):
+        monkeypatch.setattr(StatePool, "write", spoilt_write)
+    elif fault == "context":
+        monkeypatch.setattr(Transducer, "_emit", spoilt_emit)
+    elif fault == "first context":
+        model.layout = dataclasses.replace(model.layout, first_context=(5,) * len(model.layout.first_context))
+    elif fault == "window":
+        monkeypatch.setattr(fbank, "_window_and_filters", lambda *key: (np.hamming(400), filters(*key)[1]))
+    else:
+        monkeypatch.setattr(fbank, "_PRE_EMPHASIS", 0)
+    assert [text(pieces) for pieces in decode(model, NAMES)] != wanted
+
+
+def test_a_multilingual_model_is_told_its_language():
+    kind = "nemo_multilingual"
+    model = transducer(kind)
+    texts = {language: text(decode(model, ["sample"], language=language)[0]) for language in ("de", "en_US", "auto")}
+    assert [*texts.values()] == [expected(kind, "sample", each).text.strip() for each in ("de-DE", "en-US", None)]
+    assert len(set(texts.values())) == 3
+    with pytest.raises(SettingsError, match="de-de"):
+        model.open(0, "ja", "")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_without_endpointing_the_command_hears_every_frame(kind):
+    arguments = ["--model", FIXTURES / kind, "--no-endpointing", "--language", "en"]
+    done = streamd("transcribe", ITEMS["sample"].audio, *arguments)
+    assert done.stdout.split() == expected(kind, "sample").text.split()
+
+
+async def test_the_daemon_serves_a_transducer_and_ends_segments_at_pauses():
+    audio = cut(pcm(speech("sentence"), silence(2), speech("phone")), 6_400)
+    async with local_daemon(["--model", str(FIXTURES / "zipformer2")]) as daemon:
+        messages, _ = await converse(daemon.url, [*audio, END], pace=0.02)
+    assert transcript(messages)
+    assert [message["type"] for message in messages].count("final") >= 2
+
+
+def test_bench_compares_with_sherpa_onnx():
+    done = streamd("bench", "--model", FIXTURES / "zipformer2", "--seconds", "2", "--format", "json")
+    figures = json.loads(done.stdout)
+    assert [*figures["throughput"]] == ["1", "8", "32"]
+    assert all(figures["stages"]["8"][stage] > 0 for stage in ("encoder", "decoder", "joiner", "state"))
+
+
+def test_files_are_chosen_and_never_converted(tmp_path):
+    folder = shutil.copytree(FIXTURES / "nemo", tmp_path / "model")
+    with pytest.raises(ModelError, match="does not quantise"):
+        find_files(folder, "int8", on_gpu=False)
+    shutil.copy(folder / "encoder.onnx", folder / "encoder.int8.onnx")
+    assert find_files(folder, "auto", on_gpu=False).encoder.name == "encoder.onnx"
+    assert find_files(folder, "int8", on_gpu=False).encoder.name == "encoder.int8.onnx"
+    (folder / "encoder.onnx").unlink()
+    with pytest.raises(ModelError, match="no float encoder"):
+        find_files(folder, "auto", on_gpu=True)
+    (folder / "encoder.int8.onnx").write_bytes(b"cut short")
+    with pytest.raises(ModelError, match="fetch it again"):
+        transducer(folder)
+
+
+def test_tokens_as_windows_saves_them(tmp_path):
+    (tmp_path / "tokens.txt").write_bytes("\ufeff<blk> 0\r\n 1\r\n▁é 2\r\n<0xE4> 3\r\n<en-US> 4\r\n\r\n".encode())
+    pieces = [symbol_bytes(symbol) for symbol in read_symbols(tmp_path / "tokens.txt").values()]
+    assert pieces == [b"", b" ", " é".encode(), b"\xe4", b""]
