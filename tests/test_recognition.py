@@ -88,6 +88,23 @@ def test_the_same_word_on_both_sides_of_a_boundary(hear, pause_s):
     assert last["start"] == pytest.approx(len(trimmed("before")) / RATE + pause_s, abs=0.2)
 
 
+@pytest.mark.parametrize("name", ["yes", "stop"])
+def test_one_word_after_other_speech(hear, name):
+    names = ["sentence", "before", "after", name]
+    assert words(transcript(hear(*(part for each in names for part in (speech(each), silence(1)))))) == words(
+        said(*names)
+    )
+
+
+@pytest.mark.parametrize("at_s", [0.9, 1.5])
+def test_a_sentence_goes_on_in_lower_case_after_a_pause_for_thought(hear, at_s):
+    sentence = speech("sentence")
+    starts = [word["start"] for word in finals(hear(sentence))[0]["words"]]
+    cut = int(min(starts, key=lambda start: abs(start - at_s)) * RATE)
+    _, second = finals(hear(sentence[:cut], silence(1.2), sentence[cut:]))
+    assert second["text"].islower()
+
+
 def test_real_repetition_is_kept(hear):
     assert words(transcript(hear(speech("no")))) == words(said("no"))
     assert "".join(words(transcript(hear(speech("phone"))))) == "mynumberis555222288"

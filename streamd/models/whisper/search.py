@@ -33,20 +33,23 @@ class Search:
     found: list[Token] = field(default_factory=list)
 
     def run(self, cached: int, draft: list[int]) -> Routine[Prediction]:
-        """Fill `found`, and return the first prediction. The decoder's cache holds `cached` forced tokens."""
+        """Fill `found`, and return its first word's prediction. The decoder's cache holds `cached` forced tokens."""
         audio = self.window.view()
         budget = 8 + int(_TOKENS_PER_POSITION * (self.window.end - self.since))
         budget = min(budget, self.max_tokens - len(self.forced) - 1)
-        feed, guess, first = self.forced[cached:], draft, None
+        feed, guess = self.forced[cached:], draft
+        first: Prediction | None = None
         while True:
             guess = guess[: budget - len(self.found)]
             predictions = yield Decode(feed + guess, cached, len(guess) + 1, audio)
-            first = first or predictions[0]
             for agreed, prediction in enumerate(predictions):
+                if first is None or not any(is_spoken(token.piece) for token in self.found):
+                    first = prediction
                 if len(self.found) >= budget or not self._take(prediction):
                     return first
                 if guess[agreed : agreed + 1] != [prediction.token]:
                     break
+            assert first
             if not self.closes and self.found[-1].peak >= self.window.end - self.tuning.near_edge:
                 return first
             cached, feed = cached + len(feed) + agreed, [prediction.token]
@@ -63,8 +66,9 @@ class Search:
         window, piece = self.window, self.vocabulary.pieces[prediction.token]
         peak = window.start + prediction.peak
         token = Token(prediction.token, piece, prediction.chance, peak, min(peak, window.end) - _PEAK_LAG)
+        has_words = any(is_spoken(each.piece) for each in self.found)
         # Where a sound follows the words, the text ends. Whether it opens with one is for the gate to judge.
-        if max(prediction.end_chance, prediction.sound_chance * bool(self.found)) > prediction.chance:
+        if max(prediction.end_chance, prediction.sound_chance * has_words) > prediction.chance:
             token = token._replace(chance=prediction.chance / max(1 - prediction.end_chance, 1e-6))
             if not self._speech_remains(token):
                 return False

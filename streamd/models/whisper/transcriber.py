@@ -19,6 +19,7 @@ MAX_PROMPT_TOKENS = 223  # all that Whisper was trained to read before the start
 _SECOND = 50
 _LOST = 75  # this much speech with no word is a fault
 _LOST_AT_CLOSE = 25
+_ONE_WORD = 8
 _GIVE_UP = 100  # of speech that gives no words even in a window of its own, at a time
 _FORGET_PAUSE = 30 * _SECOND
 _RECOVERIES = 6  # in one step
@@ -93,6 +94,11 @@ class Transcriber:
             self._settle(words[:count], count)
             self._restart(position, forget=True)
             self._doubt_from = self._listen_from = window.start
+            words = yield from self._decode(closes)
+        # A lone word is hard to believe as the sequel of other speech, and easy on its own.
+        start = self._doubt_from or 0
+        if closes and not words and start > window.start and len(window.voiced(start, window.end)) >= _ONE_WORD:
+            self._restart(start, forget=True)
             words = yield from self._decode(closes)
         return words
 

@@ -25,7 +25,7 @@ async function listSources() {
   const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
   const named = devices.filter((each) => each.kind === "audioinput" && each.label && each.deviceId !== "default");
   const tab = navigator.mediaDevices?.getDisplayMedia ? [[TAB, "A tab's audio"]] : [];
-  fill($("source"), [["", "Default microphone"], ...named.map((each) => [each.deviceId, each.label]), ...tab]);
+  fill($("source"), [["", "Microphone"], ...named.map((each) => [each.deviceId, each.label]), ...tab]);
 }
 
 // Also finds out whether a token is needed. Returns what stands in the way of starting, if anything does.
