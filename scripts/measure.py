@@ -30,6 +30,7 @@ from streamd.measure.scoring import percentiles
 from streamd.measure.scrape import scrape
 
 FRAME_BYTES, FRAME_S = 1_280, 0.04
+PATIENT = {"max_queue": None, "ping_interval": None}  # a pong waits behind any audio that is not yet read
 main = click.Group(help=__doc__)
 
 
@@ -166,18 +167,18 @@ async def protocols(items, folder):
     """Errors through each protocol. Audio goes in 100 ms frames at twice the speed of speech."""
 
     async def ours(samples):
-        messages, _ = await converse(f"{base}/stream?language=en", [*cut(pcm(samples), 3_200), END], pace=0.05)
+        messages, _ = await converse(
+            f"{base}/stream?language=en", [*cut(pcm(samples), 3_200), END], pace=0.05, **PATIENT
+        )
         return [each["text"] for each in messages if each["type"] == "final"]
 
     async def deepgram(samples):
         url = f"{base}/listen?encoding=linear16&sample_rate=16000&language=en&endpointing=10&punctuate=true"
-        messages, _ = await converse(url, [*cut(pcm(samples), 3_200), {"type": "CloseStream"}], pace=0.05)
+        messages, _ = await converse(url, [*cut(pcm(samples), 3_200), {"type": "CloseStream"}], pace=0.05, **PATIENT)
         return [each["channel"]["alternatives"][0]["transcript"] for each in messages if each.get("is_final")]
 
     async def sherpa(samples):
-        async with connect(
-            f"{base}/sherpa?language=en", proxy=None, max_queue=None, origin=f"http://{address}"
-        ) as socket:
+        async with connect(f"{base}/sherpa?language=en", proxy=None, **PATIENT, origin=f"http://{address}") as socket:
             for frame in [*cut(samples.tobytes(), 6_400), "Done"]:
                 await asyncio.gather(socket.send(frame), asyncio.sleep(0.05))
             messages = await rest(socket)
@@ -188,7 +189,7 @@ async def protocols(items, folder):
         frames = [base64.b64encode(frame).decode() for frame in cut(pcm(soxr.resample(samples, RATE, 24_000)), 4_800)]
         events = [{"type": "session.update", "session": session}]
         events += [{"type": "input_audio_buffer.append", "audio": frame} for frame in frames]
-        async with connect(f"{base}/realtime", proxy=None, max_queue=None) as socket:
+        async with connect(f"{base}/realtime", proxy=None, **PATIENT) as socket:
             for event in [*events, {"type": "input_audio_buffer.commit"}, {"type": "input_audio_buffer.clear"}]:
                 await asyncio.gather(socket.send(json.dumps(event)), asyncio.sleep(0.05))
             return [each.get("transcript", "") for each in await until(socket, "input_audio_buffer.cleared")]

@@ -22,6 +22,7 @@ def variables(folder):
 
 @contextmanager
 def sound_server(desk):
+    need("paplay")
     folder = desk["XDG_RUNTIME_DIR"]
     # Without norewinds, an idle null sink works two seconds ahead, as no microphone does.
     modules = [f"module-native-protocol-unix auth-anonymous=1 socket={folder}/pulse", "module-null-sink norewinds=1"]

@@ -9,6 +9,7 @@ import sys
 import time
 import wave
 from contextlib import suppress
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -70,9 +71,14 @@ def errors(text, reference):
 
 
 def need(thing):
-    """Skip without a program or a folder, except in CI, which installs them all."""
-    if not (Path(thing).exists() or shutil.which(thing)):
+    """Skip without a program, a library or a folder, except in CI, which installs them all."""
+    if not (Path(thing).exists() or shutil.which(thing) or find_library(thing)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {thing}")
+
+
+def converted(name, options):
+    need("ffmpeg")
+    return subprocess.check_output(["ffmpeg", "-v", "error", "-i", ITEMS[name].audio, *options.split(), "-"])
 
 
 def streamd(*arguments, stdin=b"", variables=None):

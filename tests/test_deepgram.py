@@ -3,13 +3,12 @@
 import asyncio
 import hashlib
 import json
-import subprocess
 
 import pytest
 from deepgram import AsyncDeepgramClient, DeepgramClientEnvironment
 from deepgram.listen.v1 import types
 from services import authority
-from support import ITEMS, converse, cut, errors, need, pcm, said, silence, speech, streamd, words
+from support import converse, converted, cut, errors, pcm, said, silence, speech, streamd, words
 from websockets import InvalidStatus
 from websockets.asyncio.client import connect
 
@@ -88,8 +87,7 @@ async def test_the_sdk_gets_every_kind_of_message(daemon):
     ],
 )
 async def test_encodings_and_containers_cut_anywhere(daemon, query, conversion):
-    need("ffmpeg")
-    data = subprocess.check_output(["ffmpeg", "-v", "error", "-i", ITEMS["sentence"].audio, *conversion.split(), "-"])
+    data = converted("sentence", conversion)
     messages, code = await listen(daemon, query, [data[:3], *cut(data[3:], 777), CLOSE])
     assert (text(messages).strip(), code) == (" ".join(said("sentence").lower().strip(".").split()), 1000)
     assert all(each.get("is_final", True) for each in messages)

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.usefixtures("loaded")
 
 @pytest.fixture
 def desk():
+    need("portaudio")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         yield variables(folder) | {"DISPLAY": ""}
 

@@ -160,7 +160,7 @@ def test_the_graphs_use_only_operators_that_their_providers_have(played, cuda_ke
     assert {name: lacking(each.model) for name, each in sessions.items()} == {name: set() for name in sessions}
     assert "MatMulIntegerToFloat" in lacking(onnx.load(loaded.model.graphs / "encoder.onnx", load_external_data=False))
     assert not {"STFT", "DFT"} & cuda_kernels
-    # TensorRT's parser is not in the wheel. These are in the operator table of onnx-tensorrt 10.
+    # TensorRT's parser is not in the wheel. So the encoder is held to a short list of standard operators.
     parsed = (
         "Add Cast Concat Gather Gelu Greater LayerNormalization MatMul Mul Reshape Softmax Split Transpose Unsqueeze"
     )

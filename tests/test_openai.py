@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import subprocess
 from collections import defaultdict
 
 import pytest
@@ -13,7 +12,7 @@ from openai.types.beta.realtime import RealtimeServerEvent as BetaEvent
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 from services import authority
-from support import ITEMS, RATE, cut, pcm, said, silence, speech, until, words
+from support import RATE, converted, cut, pcm, said, silence, speech, until, words
 from websockets.asyncio.client import connect
 
 COMPLETED = "conversation.item.input_audio_transcription.completed"
@@ -77,9 +76,7 @@ async def test_manual_commit_clear_and_a_change_of_format(daemon):
         await append(connection, speech("sentence"), silence(2), speech("yes"), size=10_000_000)
         await buffer.commit()
         await connection.session.update(session=session(format={"type": "audio/pcmu"}))
-        mulaw = subprocess.check_output(
-            ["ffmpeg", "-v", "error", "-i", ITEMS["before"].audio, "-ar", "8000", "-f", "mulaw", "-"]
-        )
+        mulaw = converted("before", "-ar 8000 -f mulaw")
         await buffer.append(audio=base64.b64encode(mulaw).decode())
         await buffer.commit()
         events = await receive(connection, COMPLETED, 2)
@@ -113,11 +110,12 @@ async def test_a_bad_event_gets_an_error_and_the_session_goes_on(daemon, event, 
 
 async def test_the_beta_dialect(daemon):
     async with client(daemon).beta.realtime.connect(model="any") as connection:
+        assert b"transcription_session.created" in await connection.recv_bytes()  # the SDK has no type for it
         await connection.transcription_session.update(session={"input_audio_format": "pcm16", "turn_detection": None})
         await append(connection, speech("sentence"))
         await connection.input_audio_buffer.commit()
         events = await receive(connection, COMPLETED, schema=BetaEvent)
-    assert [event["type"] for event in events[:2]] == ["transcription_session.created", "transcription_session.updated"]
+    assert events[0]["type"] == "transcription_session.updated"
     assert transcripts(events) == [words(said("sentence"))]
 
 

@@ -4,14 +4,27 @@ import asyncio
 import json
 import socket
 import sqlite3
-import subprocess
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import quote
 
 import pytest
 from services import authority, eventually
-from support import END, FIXTURES, FLUSH, ITEMS, converse, cut, pcm, rest, said, speech, streamd, until, words
+from support import (
+    END,
+    FIXTURES,
+    FLUSH,
+    converse,
+    converted,
+    cut,
+    pcm,
+    rest,
+    said,
+    speech,
+    streamd,
+    until,
+    words,
+)
 from websockets import InvalidStatus
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
@@ -94,7 +107,7 @@ async def test_a_bad_name_is_explained(daemon, name):
 
 
 async def test_a_live_feed_reaches_a_room_through_transcribe(daemon):
-    wav = subprocess.check_output(["ffmpeg", "-v", "error", "-i", ITEMS["sentence"].audio, "-f", "wav", "-"])
+    wav = converted("sentence", "-f wav")
     done = await asyncio.to_thread(
         streamd, "transcribe", "-", "--server", authority(daemon), "--room", "feed", stdin=wav
     )

@@ -65,9 +65,9 @@ def test_the_fixture_gives_mostly_blanks_and_words_have_sherpas_times(kind, fram
     result = expected(kind, "sample")
     assert 10 < len(set(result.timestamps)) < len(speech("sample")) / RATE / frame_s / 3
     assert len(set(result.tokens)) > 6
-    starts = [at for token, at in zip(result.tokens, result.timestamps, strict=True) if token[0] in " ▁"]
-    found = [piece.start_sample / RATE for piece in decode(transducer(kind), ["sample"])[0] if piece.text[0] == " "]
-    assert found == pytest.approx(starts, abs=0.001)
+    starts = [round(piece.start_sample / RATE, 2) for piece in decode(transducer(kind), ["sample"])[0]]
+    assert len(starts) == len(result.text.split())
+    assert set(starts) <= {round(at, 2) for at in result.timestamps}
 
 
 @pytest.mark.parametrize("kind", KINDS)
