@@ -19,6 +19,9 @@ class LanguageJudge:
         self._languages = list(languages)
         self._heard = np.zeros(len(languages))
 
+    def first_guess(self, chances: Floats) -> str:
+        return self._languages[chances.argmax()]
+
     def weigh(self, chances: Floats, speech_s: float, *, last_call: bool) -> tuple[str, bool]:
         """The best language, and whether that is decided. Only decided guesses bear on later ones."""
         weight = min(speech_s, _ENOUGH_S) / _ENOUGH_S

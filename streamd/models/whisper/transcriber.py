@@ -135,6 +135,12 @@ class Transcriber:
         (probe,) = yield Decode([self._vocabulary.start], 0, 1, window.view(min(starts)), keep=False)
         if self._judge and listen_from is not None:
             speech_s = len(window.voiced(listen_from, window.end)) / _SECOND * (1 - probe.no_speech_chance)
+            differs = self._judge.first_guess(probe.language_chances) != self._language
+            if differs and speech_s >= 1 and window.start < (start := max(listen_from, self._said)) < window.end:
+                # Encoded after another language, new speech sounds half like it. So it gets a window of its own.
+                self._restart(start)
+                yield window.encode(deep=True)
+                return (yield from self._probe(closes))
             language, decided = self._judge.weigh(probe.language_chances, speech_s, last_call=closes)
             self._listen_from = None if decided else listen_from
             if language != self._language:
