@@ -76,7 +76,9 @@ def zipformer2(folder: Path, *, full: bool) -> None:
     params.update(export_fp16=False, enable_int8_quantization=False, dynamic_batch=True)
     model = export.get_model(params).eval()
     for name, weight in model.encoder.named_parameters():
-        if not full and name.endswith("out_proj.weight"):
+        if full:
+            weight += 1e-3 * torch.randn_like(weight)  # a stack's layers start alike, and would be stored only once
+        elif name.endswith("out_proj.weight"):
             weight *= 12  # training starts these near zero, where the state would hardly matter
     audio = features()[None]
     embedded, lengths = model.encoder_embed(audio, torch.tensor([audio.shape[1]]))

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import click
@@ -28,6 +29,8 @@ from streamd.measure.local_daemon import local_daemon
 from streamd.measure.manifest import read_manifest
 from streamd.measure.scoring import percentiles
 from streamd.measure.scrape import scrape
+from streamd.measure.soak.script import Clip
+from streamd.models.vad import Vad, find_silero
 
 FRAME_BYTES, FRAME_S = 1_280, 0.04
 PATIENT = {"max_queue": None, "ping_interval": None}  # a pong waits behind any audio that is not yet read
@@ -221,14 +224,24 @@ async def tell(variables, verb):
     await process.wait()
 
 
+def utterances(items, count):
+    """Short recordings, without the quiet at their ends."""
+    vad = Vad(find_silero(None))
+    clips = (Clip.of(item, vad) for item in items)
+    for clip in islice((clip for clip in clips if len(clip.voiced) < 4.5 / FRAME_S), count):
+        first, last = np.flatnonzero(clip.voiced)[[0, -1]]
+        yield clip.item.samples()[max(0, first - 1) * 640 : last * 640], clip.item.text
+
+
 @measurement
 async def toggles(items, folder):
     """20 dictations with speech from the first moment to the last, and the CPU of standby and of listening."""
-    variables, waits, lost = desk.variables(folder), [], []
+    variables, waits, faults = desk.variables(folder), [], []
     with desk.sound_server(variables), desk.window(variables) as text:
-        async with desk.dictating(variables, "--standby") as (process, _, _):
+        async with desk.dictating(variables, "--standby") as (process, _, messages):
+            await asyncio.sleep(1)
             print(f"standby: {await cpu_s(process, asyncio.sleep(10)) / 10:.2%} of a core")
-            for samples, reference in phrases(items[0], 20):
+            for samples, reference in list(utterances(items, 20)):
                 wav, before = save_wav(folder / "phrase.wav", samples), len(text())
                 await tell(variables, "toggle")
                 await desk.play(variables, wav)
@@ -237,14 +250,18 @@ async def toggles(items, folder):
                 await asyncio.sleep(0.3)
                 waits.append((folder / "keys").stat().st_mtime - stopped_s)
                 heard, wanted = words(text()[before:]), words(reference)
-                lost += [(wanted, heard)] * (heard[:1] + heard[-1:] != wanted[:1] + wanted[-1:])
+                faults += [(wanted, heard)] * (heard[:1] + heard[-1:] != wanted[:1] + wanted[-1:])
             await tell(variables, "start")
-            print(f"listening to silence: {await cpu_s(process, asyncio.sleep(10)) / 10:.2%} of a core")
+            await asyncio.sleep(2)
+            print(
+                f"listening to silence: {await cpu_s(process, asyncio.sleep(10)) / 10:.2%} of a core",
+                messages(),
+                sep="\n",
+            )
     print("stop to last character, s:", percentiles(waits))
-    print(
-        f"{len(lost)} of 20 differ in their first or last word",
-        *(f"\n  {' '.join(a)}\n  {' '.join(b)}\n" for a, b in lost),
-    )
+    print(f"{len(faults)} of {len(waits)} differ in their first or last word")
+    for wanted, heard in faults:
+        print("  said ", *wanted, "\n  typed", *heard)
 
 
 @measurement

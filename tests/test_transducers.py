@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import END, FIXTURES, ITEMS, RATE, converse, cut, pcm, silence, speech, streamd, transcript
 
+from streamd import load_settings
 from streamd.audio import fbank
 from streamd.errors import ModelError, SettingsError
 from streamd.measure.local_daemon import local_daemon
@@ -24,7 +25,7 @@ NAMES = ["sample", "phone", "german"]
 
 
 def transducer(folder, fixed_shapes=False):
-    model = Transducer("test", FIXTURES / folder, Runtime("cpu", 1, FIXTURES, fixed_shapes), "auto")
+    model = Transducer("test", FIXTURES / folder, Runtime("cpu", 1, load_settings().cache_dir, fixed_shapes), "auto")
     model.reserve(3)
     return model
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamd.audio import Floats
 
-_MEMORY = 0.99  # of the channels' covariance, per block
+_MEMORY = 0.975  # of the channels' covariance, per block
 _OPPOSED = -0.7  # a correlation that rooms do not produce and miswired cables do
 
 

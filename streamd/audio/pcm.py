@@ -71,7 +71,7 @@ class Converter:
     """Mixes down and resamples. The result does not depend on how the input is cut."""
 
     def __init__(self, sample_rate: int, channels: int) -> None:
-        self._mixdown = Mixdown(channels, sample_rate // 100) if channels > 1 else None
+        self._mixdown = Mixdown(channels, sample_rate // 40) if channels > 1 else None
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
             self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, dtype="float32")

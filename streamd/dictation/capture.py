@@ -22,10 +22,11 @@ from typing import Any
 HEADER = struct.Struct("<cI")
 DEVICES, OPENED, AUDIO, OVERRUN, FAILED = b"D", b"O", b"A", b"G", b"F"
 
-_BLOCK_S = 0.02
-_QUEUED_BLOCKS = 500
+_BLOCK_S = 0.032
+_QUEUED_BLOCKS = 320
+_BLOCKS_A_RECORD = 3  # waking the other process is most of the cost of listening
 _VIRTUAL_CHANNELS = 32  # sound servers claim this many or more, whatever is behind them
-_TAIL_S = 0.04
+_MAX_TAIL_S = 0.2
 
 
 def _write(kind: bytes, payload: bytes) -> None:
@@ -83,22 +84,27 @@ def _record(sounddevice: Any, device: dict[str, Any]) -> None:
 
     rate, channels = device["rate"], device["channels"]
     stream = sounddevice.RawInputStream(
-        rate, round(rate * _BLOCK_S), device["number"], channels, "float32", latency=3 * _BLOCK_S, callback=callback
+        rate, round(rate * _BLOCK_S), device["number"], channels, "float32", latency=2 * _BLOCK_S, callback=callback
     )
 
     def obey() -> None:
         while sys.stdin.readline():  # a further line asks for the cue
             threading.Thread(target=_beep, args=[sounddevice], daemon=True).start()
-        time.sleep(min(stream.latency, 0.2) + _TAIL_S)  # the last word is still on its way through the driver
+        time.sleep(min(stream.latency, _MAX_TAIL_S))  # the last word is still on its way through the driver
         blocks.put(None)
 
     stream.start()
     _write(OPENED, json.dumps(device).encode())
     threading.Thread(target=obey, daemon=True).start()
-    while block := blocks.get():
-        if block[1]:
+    held: list[bytes] = []
+    for number, (data, after_overrun) in enumerate(iter(blocks.get, None)):
+        if after_overrun:
             _write(OVERRUN, b"")
-        _write(AUDIO, block[0])
+        held.append(data)
+        if number % _BLOCKS_A_RECORD == 0:
+            _write(AUDIO, b"".join(held))
+            held.clear()
+    _write(AUDIO, b"".join(held))
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ class Xdotool:
     def type(self, text: str) -> None:
         # A character that the layout lacks is put on a spare key for a moment, and the window needs time to notice.
         for common, rare in re.findall(r"([A-Za-z0-9 .,?!'-]+)|(.)", text, re.DOTALL):
-            options = ("--clearmodifiers", "--delay", "80" if rare else "2")
+            options = ("--clearmodifiers", "--delay", "80" if rare else "1")
             if rare == "\n":
                 _run("xdotool", "key", *options, "Return")
             elif rare.isupper():  # X takes a spare key's one letter for its lower case

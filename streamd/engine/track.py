@@ -19,6 +19,7 @@ BUFFER_SAMPLES = 30 * SAMPLE_RATE
 MAX_STEP_SAMPLES = 10 * SAMPLE_RATE
 _MAX_LISTEN_BLOCKS = 32  # so that one upload cannot keep the voice detector from the live streams
 _MIN_LISTEN_BLOCKS = 2
+_MIN_QUIET_BLOCKS = 4  # the first step waits this long anyway
 _QUIET_SAMPLES = SAMPLE_RATE // 10
 _FIRST_STEP_SAMPLES = PRE_ROLL_SAMPLES + SAMPLE_RATE // 8
 
@@ -106,7 +107,8 @@ class Track:
     def unheard_blocks(self) -> int:
         """How many blocks the voice detector should get now."""
         blocks = (self.audio.end - self._segmenter.position) // BLOCK_SAMPLES
-        return min(blocks, _MAX_LISTEN_BLOCKS) if blocks >= _MIN_LISTEN_BLOCKS or self._marks else 0
+        least = _MIN_LISTEN_BLOCKS if self.in_speech else _MIN_QUIET_BLOCKS
+        return min(blocks, _MAX_LISTEN_BLOCKS) if blocks >= least or self._marks else 0
 
     def unheard(self) -> Floats:
         start = self._segmenter.position

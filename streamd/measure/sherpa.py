@@ -1,7 +1,7 @@
 """Runs a transducer's files through sherpa-onnx, the format's own implementation, to compare with."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,12 @@ class Sherpa:
         )
 
     def decode(self, clips: Sequence[Floats], step_samples: int, language: str | None = None) -> list[Any]:
-        """Feed all the clips a step at a time, and decode the ready ones as a batch. Returns each one's result."""
+        """Each clip's result."""
+        *_, streams = self.steps(clips, step_samples, language)
+        return [self._recogniser.get_result_all(stream) for stream in streams]
+
+    def steps(self, clips: Sequence[Floats], step_samples: int, language: str | None = None) -> Iterator[list[Any]]:
+        """Feed all the clips a step at a time, and decode the ready ones as a batch."""
         recogniser = self._recogniser
         streams = [recogniser.create_stream() for _ in clips]
         for stream in streams if language else ():
@@ -38,23 +43,28 @@ class Sherpa:
                     stream.input_finished()
             while ready := [stream for stream in streams if recogniser.is_ready(stream)]:
                 recogniser.decode_streams(ready)
-        return [recogniser.get_result_all(stream) for stream in streams]
+            yield streams
 
 
 def throughputs(model: Transducer, sherpa: Sherpa, samples: Floats, streams: int, step_samples: int) -> list[float]:
-    """Ours and sherpa-onnx's, in seconds of audio a second: the better of two turns each, features included."""
+    """Ours and sherpa-onnx's, in seconds of audio a second, features included.
+
+    They take turns at each step, so that a change in the machine's speed falls on both alike.
+    """
     clips = [np.roll(samples, len(samples) * slot // streams) for slot in range(streams)]
 
-    def ours() -> None:
+    def ours() -> Iterator[None]:
         states = [model.open(slot, "auto", "") for slot in range(streams)]
         for first in range(0, len(samples), step_samples):
             parts, closes = [clip[first : first + step_samples] for clip in clips], first + step_samples >= len(samples)
             model.step([(state, Chunk(part, part, 0, closes)) for state, part in zip(states, parts, strict=True)])
+            yield
 
-    best_s = [float("inf")] * 2
-    jobs: list[Callable[[], object]] = [ours, lambda: sherpa.decode(clips, step_samples)]
-    for index, job in [*enumerate(jobs)] * 2:
-        started_s = time.perf_counter()
-        job()
-        best_s[index] = min(best_s[index], time.perf_counter() - started_s)
-    return [streams * len(samples) / SAMPLE_RATE / each for each in best_s]
+    for _ in range(2):  # the first round warms both
+        spent_s, runs = [0.0, 0.0], (ours(), sherpa.steps(clips, step_samples))
+        for _ in range(0, len(samples), step_samples):
+            for index, run in enumerate(runs):
+                started_s = time.perf_counter()
+                next(run)
+                spent_s[index] += time.perf_counter() - started_s
+    return [streams * len(samples) / SAMPLE_RATE / each for each in spent_s]

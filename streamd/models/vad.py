@@ -23,6 +23,8 @@ _TARGET_PEAK = 0.25
 _MAX_GAIN = 100.0
 _PEAK_DECAY = 0.99  # per block: 2.7 dB a second
 
+_MUTED_BLOCKS = 64  # after this many of only zeros, Silero has nothing more to learn from them
+
 _NOISE_RISE = 1.01  # per block: how fast the energy detector's noise floor may climb
 _QUIETEST_RMS = 3e-5  # one step of 16-bit audio
 
@@ -32,6 +34,7 @@ class VadState:
     memory: Floats = field(default_factory=lambda: np.zeros((2, 128), np.float32))
     context: Floats = field(default_factory=lambda: np.zeros(_CONTEXT_SAMPLES, np.float32))
     peak: float = 0.0
+    muted_blocks: int = 0
     noise_rms: float = _QUIETEST_RMS
 
 
@@ -72,13 +75,18 @@ class Vad:
             return [_by_energy(state, own) for state, own in zip(states, blocks, strict=True)]
         counts = np.array([len(own) for own in blocks])
         heard = np.zeros((counts.max(), len(batch), _CONTEXT_SAMPLES + BLOCK_SAMPLES), np.float32)
+        wanted = np.zeros(heard.shape[:2], bool)
         for row, (state, own) in enumerate(zip(states, blocks, strict=True)):
+            for index, sounds in enumerate(own.any(axis=1).tolist()):
+                state.muted_blocks = 0 if sounds else state.muted_blocks + 1
+                wanted[index, row] = state.muted_blocks < _MUTED_BLOCKS
             heard[: len(own), row] = _with_context(state, _levelled(state, own))
         memory = np.stack([state.memory for state in states], axis=1)
         chances = np.zeros(heard.shape[:2], np.float32)
         rate = np.array(16_000, np.int64)
         for index, block in enumerate(heard):
-            rows = np.flatnonzero(counts > index)
+            if not len(rows := np.flatnonzero(wanted[index])):
+                continue
             out, new_memory = self._session.run(
                 {"input": block[rows], "state": memory.take(rows, 1), "sr": rate}
             ).values()

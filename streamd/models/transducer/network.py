@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamd.audio import Floats
+from streamd.models.transducer.convolutions import with_planar_convolutions
 from streamd.models.transducer.files import Files
 from streamd.models.transducer.layout import Layout, decoder_states, with_free_batch
 from streamd.runtime.graph import Graph, ints
@@ -19,7 +20,8 @@ class Network:
     def __init__(self, files: Files, layout: Layout, runtime: Runtime, *, half: bool) -> None:
         self._layout, self._nemo = layout, layout.style == "nemo"
         self.max_batch = 1 if layout.single else MAX_BATCH
-        self._encoder = runtime.encoder(files.encoder, self.profile(), half=half)
+        encoder = files.encoder if runtime.on_gpu else with_planar_convolutions(files.encoder, runtime.cache)
+        self._encoder = runtime.encoder(encoder, self.profile(), half=half)
         self._decoder = runtime.session("decoder", with_free_batch(files.decoder) if self._nemo else files.decoder)
         self._joiner = runtime.session("joiner", files.joiner, heavy=True)
         self._states = StatePool(

@@ -17,6 +17,7 @@ class Tuning:
     overlap: int = 12  # old positions that every update encodes again
     freeze_after: int = 150  # audio that must follow a position before it is frozen for good
     deep_every: int = 94  # audio between the updates that encode all that is not yet frozen
+    deep_at_least_every: int = 190
 
     # The window
     window: int = 700  # past this it restarts at a settled word

@@ -82,7 +82,9 @@ class Window:
         """The rows that bring the encoder's state up to date. A deep update takes all that is not frozen."""
         tuning, length = self._tuning, self.end - self.start
         first = max(0, self._encoded - tuning.overlap)
-        deep = deep or not self._encoded or length - self._last_deep >= tuning.deep_every
+        # Long updates mean a busy machine, and have more context of their own, so they need deep ones less often.
+        spacing = min(max(tuning.deep_every, 4 * (length - self._encoded)), tuning.deep_at_least_every)
+        deep = deep or not self._encoded or length - self._last_deep >= spacing
         if deep:
             first = min(first, self._frozen)
             self._frozen, self._last_deep = max(0, length - tuning.freeze_after), length
