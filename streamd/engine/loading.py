@@ -80,7 +80,9 @@ def _load_on(
         raise
     except Exception as error:  # the runtime's errors share no narrower base
         raise ModelError(f"{settings.model} cannot run on {provider}: {one_line(error)}") from error
-    where = {"tensorrt": "TensorRT and CUDA", "cuda": "CUDA", "cpu": f"the CPU, {cores} cores"}[provider]
+    where = {"tensorrt": "TensorRT and CUDA", "cuda": "CUDA", "cpu": f"the CPU, {cores} core{'s' * (cores > 1)}"}[
+        provider
+    ]
     log.info("%s runs on %s", settings.model, f"{where}, {nvidia.first_gpu().name}" if on_gpu else where)
     return Loaded(model, vad, runtime, slots, workers, model.max_batch)
 
