@@ -77,7 +77,7 @@ class Vad:
         heard = np.zeros((counts.max(), len(batch), _CONTEXT_SAMPLES + BLOCK_SAMPLES), np.float32)
         wanted = np.zeros(heard.shape[:2], bool)
         for row, (state, own) in enumerate(zip(states, blocks, strict=True)):
-            for index, sounds in enumerate(own.any(axis=1).tolist()):
+            for index, sounds in enumerate(np.count_nonzero(own, axis=1).tolist()):
                 state.muted_blocks = 0 if sounds else state.muted_blocks + 1
                 wanted[index, row] = state.muted_blocks < _MUTED_BLOCKS
             heard[: len(own), row] = _with_context(state, _levelled(state, own))
