@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from streamd.audio import Floats
@@ -48,7 +49,8 @@ class Dictation:
     async def obey(self, verb: str) -> str:
         """One call at a time. `start` returns once audio flows, and `stop` once the last word is out."""
         if self.running and self.running.done():
-            await self._finish()
+            with suppress(StreamdError):  # it was logged when it happened
+                await self._finish()
         if verb in ("start", "toggle") and not self.running:
             await self.start()
             if self._settings.cue:
