@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import gc
+import time
 import weakref
 
 import pytest
@@ -125,3 +126,17 @@ async def test_a_lost_worker_ends_the_engine(loaded, settings, monkeypatch, how)
     assert dispatcher.failure.done()
     await dispatcher.close()
     await asyncio.sleep(0.5)  # the step that counted as hung is still inside the runtime
+
+
+async def test_a_suspended_process_does_not_take_its_worker_for_hung(loaded, settings, monkeypatch):
+    class Suspended(Sabotaged):
+        def step(self, batch):
+            """While this step is in flight, the loop's clock jumps by an hour."""
+            monkeypatch.setattr(loop, "time", lambda: time.monotonic() + 3_600)
+            loop.call_soon_threadsafe(lambda: None)
+            return self._model.step(batch)
+
+    loop = asyncio.get_running_loop()
+    dispatcher = Dispatcher(dataclasses.replace(loaded, model=Suspended(loaded.model, None)), settings)
+    assert words(text_of(await events_of(dispatcher.open(AudioFormat()), [pcm(speech("yes"))]))) == ["yes"]
+    await dispatcher.close()

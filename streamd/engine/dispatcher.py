@@ -28,6 +28,7 @@ Result = TypeVar("Result")
 _TICK_S = 0.1  # how often stalled streams are looked for, while any stream is open
 _CREDIT_S = 2.0  # the most that an idle stream saves up of its share of the model
 _AHEAD_S = 5.0
+_HUNG_CHECKS = 10
 HUNG_S = 300  # the largest model on a slow CPU needs a minute for its longest step
 
 
@@ -249,7 +250,16 @@ class Dispatcher:
     ) -> None:
         """Do `work` on a thread, then `apply` each result whose stream is still open. A failure ends only `lanes`."""
         started_s = time.monotonic()
-        watchdog = self._loop.call_later(HUNG_S, self._fail, f"a {stage} step has run for {HUNG_S} s")
+
+        def watch(checks_left: int) -> None:
+            # In parts, because a process that was suspended finds any single timer expired.
+            nonlocal watchdog
+            if checks_left:
+                watchdog = self._loop.call_later(HUNG_S / _HUNG_CHECKS, watch, checks_left - 1)
+            else:
+                self._fail(f"a {stage} step has run for {HUNG_S} s")
+
+        watchdog = self._loop.call_later(HUNG_S / _HUNG_CHECKS, watch, _HUNG_CHECKS - 1)
 
         def done(future: asyncio.Future[list[Result]]) -> None:
             watchdog.cancel()

@@ -25,6 +25,6 @@ def is_speech(words: Sequence[TokenWord], first: Prediction, no_speech_chance: f
         return False
     if first.sound_chance >= 0.25 or (no_speech_chance >= 0.5 and confidence < 0.45):
         return False
-    if confidence < min(0.15, 2 * first.sound_chance):
+    if confidence < min(0.25, 2 * first.sound_chance):
         return False
     return first.sound_chance < 0.08 or first.sound_chance + no_speech_chance < 0.35 or confidence >= 0.4

@@ -22,6 +22,7 @@ _LOST_AT_CLOSE = 25
 _ONE_WORD = 8
 _GIVE_UP = 100  # of speech that gives no words even in a window of its own, at a time
 _FORGET_PAUSE = 30 * _SECOND
+_SECOND_CHANCE = 0.4  # the confidence that a word needs after it has once been doubted
 _RECOVERIES = 6  # in one step
 
 
@@ -100,6 +101,7 @@ class Transcriber:
         if closes and not words and start > window.start and len(window.voiced(start, window.end)) >= _ONE_WORD:
             self._restart(start, forget=True)
             words = yield from self._decode(closes)
+            words = words if any(word.confidence >= _SECOND_CHANCE for word in words if word.letters) else []
         return words
 
     def _decode(self, closes: bool) -> Routine[list[TokenWord]]:
