@@ -239,6 +239,12 @@ class Dispatcher:
         self._free_workers -= 1
         self._run("model", self._workers, lanes, lambda: self.loaded.model.step(batch), apply, finish)
 
+    async def _watch(self, stage: str) -> None:
+        # In parts, because a process that was suspended finds any single timer expired.
+        for _ in range(_HUNG_CHECKS):
+            await asyncio.sleep(HUNG_S / _HUNG_CHECKS)
+        self._fail(f"a {stage} step has run for {HUNG_S} s")
+
     def _run(
         self,
         stage: str,
@@ -250,16 +256,7 @@ class Dispatcher:
     ) -> None:
         """Do `work` on a thread, then `apply` each result whose stream is still open. A failure ends only `lanes`."""
         started_s = time.monotonic()
-
-        def watch(checks_left: int) -> None:
-            # In parts, because a process that was suspended finds any single timer expired.
-            nonlocal watchdog
-            if checks_left:
-                watchdog = self._loop.call_later(HUNG_S / _HUNG_CHECKS, watch, checks_left - 1)
-            else:
-                self._fail(f"a {stage} step has run for {HUNG_S} s")
-
-        watchdog = self._loop.call_later(HUNG_S / _HUNG_CHECKS, watch, _HUNG_CHECKS - 1)
+        watchdog = self._loop.create_task(self._watch(stage))
 
         def done(future: asyncio.Future[list[Result]]) -> None:
             watchdog.cancel()
