@@ -70,7 +70,7 @@ class Dispatcher:
         self._lanes: list[_Lane] = []
         self._free_slots = list(range(loaded.slots))
         self._free_workers = loaded.workers
-        self._listening = self._woken = self._closed = False
+        self._listening = self._put_off = self._woken = self._closed = False
         self._tick: asyncio.TimerHandle | None = None
         self._running: set[asyncio.Future[Any]] = set()
         self.failure: asyncio.Future[ModelError] = self._loop.create_future()  # set if the engine cannot go on
@@ -167,7 +167,8 @@ class Dispatcher:
         if self._closed:
             return
         self._listen()
-        self._step(now)
+        if not (self._put_off and self._listening):  # or steps would leave out the newest audio
+            self._step(now)
         if self._tick is None and any(lane.closes_on_stall and lane.channel.stalls_at_s for lane in self._lanes):
             self._tick = self._loop.call_later(_TICK_S, self._on_tick)
 
@@ -181,6 +182,10 @@ class Dispatcher:
         lanes = [lane for lane in self._lanes if not lane.channel.closed and lane.channel.track.unheard_blocks]
         if not lanes:
             return
+        # While every worker is busy, audio may as well gather: one batch of many streams costs far less.
+        if not self._free_workers and not any(lane.channel.track.must_be_heard for lane in lanes):
+            self._put_off = True
+            return
         batch = [(lane.vad_state, lane.channel.track.unheard()) for lane in lanes]
 
         def apply(index: int, chances: Floats) -> None:
@@ -188,7 +193,7 @@ class Dispatcher:
             lanes[index].channel.deliver([])
 
         def finish() -> None:
-            self._listening = False
+            self._listening = self._put_off = False
 
         self._listening = True
         self._run("vad", self._listener, lanes, lambda: self.loaded.vad.listen(batch), apply, finish)

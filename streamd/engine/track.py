@@ -20,6 +20,7 @@ MAX_STEP_SAMPLES = 10 * SAMPLE_RATE
 _MAX_LISTEN_BLOCKS = 32  # so that one upload cannot keep the voice detector from the live streams
 _MIN_LISTEN_BLOCKS = 2
 _MIN_QUIET_BLOCKS = 4  # the first step waits this long anyway
+_MAX_PUT_OFF_BLOCKS = 10
 _QUIET_SAMPLES = SAMPLE_RATE // 10
 _FIRST_STEP_SAMPLES = PRE_ROLL_SAMPLES + SAMPLE_RATE // 8
 
@@ -109,6 +110,11 @@ class Track:
         blocks = (self.audio.end - self._segmenter.position) // BLOCK_SAMPLES
         least = _MIN_LISTEN_BLOCKS if self.in_speech else _MIN_QUIET_BLOCKS
         return min(blocks, _MAX_LISTEN_BLOCKS) if blocks >= least or self._marks else 0
+
+    @property
+    def must_be_heard(self) -> bool:
+        """Whether the voice detector is needed even though no step could start."""
+        return bool(self._marks) or self.unheard_blocks >= _MAX_PUT_OFF_BLOCKS
 
     def unheard(self) -> Floats:
         start = self._segmenter.position
