@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import gc
+import threading
 import time
 import weakref
 
@@ -10,7 +11,7 @@ from support import cut, errors, pcm, said, silence, speech, words
 from streamd import Done, Final, Flushed, Partial, StreamdError
 from streamd.audio.pcm import AudioFormat
 from streamd.engine import dispatcher as dispatcher_module
-from streamd.engine.dispatcher import Dispatcher
+from streamd.engine.dispatcher import Dispatcher, Observer
 
 
 async def events_of(stream, frames):
@@ -126,6 +127,35 @@ async def test_a_lost_worker_ends_the_engine(loaded, settings, monkeypatch, how)
     assert dispatcher.failure.done()
     await dispatcher.close()
     await asyncio.sleep(0.5)  # the step that counted as hung is still inside the runtime
+
+
+async def test_voice_detection_gathers_streams_while_the_workers_are_busy(loaded, settings):
+    class Held(Sabotaged):
+        def step(self, batch):
+            entered.set()
+            released.wait(30)
+            return self._model.step(batch)
+
+    class Listens(Observer):
+        def ran(self, stage, streams, duration_s):
+            batches.extend([streams] * (stage == "vad"))
+
+    entered, released, batches = threading.Event(), threading.Event(), []
+    dispatcher = Dispatcher(dataclasses.replace(loaded, model=Held(loaded.model, None), workers=1), settings, Listens())
+    speaking, *waiting = (dispatcher.open(AudioFormat(), partials=False) for _ in range(4))
+    spoken = asyncio.create_task(events_of(speaking, [pcm(speech("yes"))]))
+    await asyncio.to_thread(entered.wait, 30)
+    await asyncio.sleep(0.2)
+    batches.clear()
+    for stream in waiting:
+        await stream.send(pcm(silence(0.2)))
+        await asyncio.sleep(0.05)
+    released.set()
+    assert words(text_of(await spoken)) == ["yes"]
+    while not batches:
+        await asyncio.sleep(0.01)
+    assert batches == [3]
+    await dispatcher.close()
 
 
 async def test_a_suspended_process_does_not_take_its_worker_for_hung(loaded, settings, monkeypatch):

@@ -182,8 +182,9 @@ class Dispatcher:
         lanes = [lane for lane in self._lanes if not lane.channel.closed and lane.channel.track.unheard_blocks]
         if not lanes:
             return
-        # While every worker is busy, audio may as well gather: one batch of many streams costs far less.
-        if not self._free_workers and not any(lane.channel.track.must_be_heard for lane in lanes):
+        # While the model has every core, audio may as well gather: one batch of many streams costs far less.
+        cores_busy = not self._free_workers and not self.loaded.runtime.on_gpu
+        if cores_busy and not any(lane.channel.track.must_be_heard for lane in lanes):
             self._put_off = True
             return
         batch = [(lane.vad_state, lane.channel.track.unheard()) for lane in lanes]

@@ -23,7 +23,7 @@ from streamd.runtime.providers import Runtime
 
 log = logging.getLogger(__name__)
 
-_CPU_BATCH = 4  # a larger one saves little more, and its first stream waits for its last
+_CPU_BATCH = 2  # a larger one saves little more, and its first stream waits for its last
 
 
 class Whisper:

@@ -14,8 +14,10 @@ class Tuning:
     # The encoder
     fold_run: int = 16  # padding positions that one folded cell stands for; 0 keeps them all
     silence: int = 16  # real padding kept after the audio
+    quick_silence: int = 8  # and by an update that is not deep
     overlap: int = 12  # old positions that every update encodes again
     freeze_after: int = 150  # audio that must follow a position before it is frozen for good
+    busy_freeze_after: int = 75  # the least that this falls to under load
     deep_every: int = 94  # audio between the updates that encode all that is not yet frozen
     deep_at_least_every: int = 190
 

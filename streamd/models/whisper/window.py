@@ -81,16 +81,21 @@ class Window:
     def encode(self, *, deep: bool) -> Encode:
         """The rows that bring the encoder's state up to date. A deep update takes all that is not frozen."""
         tuning, length = self._tuning, self.end - self.start
-        first = max(0, self._encoded - tuning.overlap)
+        first, step = max(0, self._encoded - tuning.overlap), length - self._encoded
         # Long updates mean a busy machine, and have more context of their own, so they need deep ones less often.
-        spacing = min(max(tuning.deep_every, 4 * (length - self._encoded)), tuning.deep_at_least_every)
-        deep = deep or not self._encoded or length - self._last_deep >= spacing
-        if deep:
+        spacing = min(max(tuning.deep_every, 4 * step), tuning.deep_at_least_every)
+        due = length - self._last_deep >= spacing
+        # Wider spacing gives most positions more audio to follow them anyway. A file has no need to hurry.
+        saved = spacing - tuning.deep_every if not deep and step < tuning.deep_every else 0
+        if deep := deep or due or not self._encoded:
             first = min(first, self._frozen)
-            self._frozen, self._last_deep = max(0, length - tuning.freeze_after), length
+            self._frozen = max(0, length - max(tuning.freeze_after - saved, tuning.busy_freeze_after))
+            self._last_deep = length
         afresh, self._encoded = deep and first == 0, length
 
-        real = min(length + tuning.silence, self._size) if tuning.fold_run else self._size
+        # Never less than at the last deep update, because the runs before that have no folded cell.
+        real = max(self._last_deep + tuning.silence, length + tuning.quick_silence)
+        real = min(real, self._size) if tuning.fold_run else self._size
         positions = cells = np.arange(first, real)
         self._bias[:] = MASKED
         self._bias[:real] = 0
