@@ -82,6 +82,14 @@ def test_a_failure_is_one_line(arguments, message):
     assert done.returncode
 
 
+def test_a_result_never_overwrites_an_input(tmp_path):
+    recording = save_wav(tmp_path / "talk.txt", speech("yes"))
+    before = recording.read_bytes()
+    done = streamd("transcribe", recording, "--output-dir", tmp_path)
+    assert "would overwrite the input" in done.stderr
+    assert (done.returncode, recording.read_bytes()) == (2, before)
+
+
 def test_eval():
     figures = json.loads(streamd("eval", SAMPLE_MANIFEST, "--format", "json").stdout)
     assert figures["errors"] <= 1

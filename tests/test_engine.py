@@ -6,11 +6,12 @@ import time
 import weakref
 
 import pytest
-from support import cut, errors, pcm, said, silence, speech, words
+from support import FIXTURES, cut, errors, pcm, said, silence, speech, words
 
 from streamd import Done, Final, Flushed, Partial, StreamdError
 from streamd.audio.pcm import AudioFormat
 from streamd.engine import dispatcher as dispatcher_module
+from streamd.engine import loading
 from streamd.engine.dispatcher import Dispatcher, Observer
 
 
@@ -87,6 +88,16 @@ async def test_a_finished_stream_is_freed_without_the_garbage_collector(engine):
         assert track() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("model", "probe_s", "slots"),
+    [("openai/whisper-base", 0.3, 6), (FIXTURES / "zipformer2", 0.3, 20), (FIXTURES / "zipformer2", 0.001, 67)],
+)
+def test_the_default_capacity_follows_what_a_live_stream_costs(settings, monkeypatch, model, probe_s, slots):
+    monkeypatch.setattr(loading, "_probe", lambda *_: probe_s)
+    unlimited = settings.model_copy(update={"model": str(model), "max_streams": None, "threads": 2})
+    assert loading.load(unlimited).slots == slots
 
 
 class Sabotaged:

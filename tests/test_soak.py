@@ -113,7 +113,12 @@ async def test_a_generator_that_falls_behind_says_so(daemon, loaded):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("127.0.0.1:{port}", "cannot connect"), ("--manifest nowhere", "cannot read"), ("--duration soon", "250ms")],
+    [
+        ("127.0.0.1:{port}", "cannot connect"),
+        ("--manifest nowhere", "cannot read"),
+        ("--duration soon", "250ms"),
+        ("--manifest talks.json --report talks.html", "would overwrite"),
+    ],
 )
 def test_a_soak_that_cannot_run_exits_2(arguments, message):
     with socket.socket() as unused:

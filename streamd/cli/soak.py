@@ -84,6 +84,8 @@ def command(url: str | None, manifest: Path, protocol: str, search: bool, report
     assert isinstance(plan, Plan) and isinstance(limits, Limits)
     try:
         if report:
+            if manifest.resolve() in (report.resolve(), report.with_suffix(".json").resolve()):
+                raise StreamdError("the report would overwrite the manifest; give it another name")
             report.parent.mkdir(parents=True, exist_ok=True)
             report.touch()  # fail now, not in an hour
         soak = _Soak.prepare(url, DIALECTS[protocol], manifest, limits, flags)
@@ -171,9 +173,10 @@ class _Soak:
 
 
 def _show(run: "Run", bar: "tqdm[Any]") -> None:
-    latest = run.calls[-run.plan.streams :][:32]
+    recent = run.calls[-4_096:]
+    latest = [call for call in recent if call.speech_s][-run.plan.streams :][:32]
     delays_s = sorted(delay for call in latest for delay in call.speech_s[-250:])
-    troubles = sum(call.lasted_s > 0 and call.outcome in ("refused", "failed") for call in run.calls[-4_096:])
+    troubles = sum(call.lasted_s > 0 and call.outcome in ("refused", "failed") for call in recent)
     status = f"p95 now {delays_s[len(delays_s) * 95 // 100]:.2f} s" if delays_s else "no result yet"
     status += f", {troubles} refused or failed" * bool(troubles)
     bar.n = min(run.elapsed_s, run.plan.duration_s)

@@ -81,12 +81,12 @@ class Dispatcher:
 
     def check(self, language: str | None, prompt: str | None) -> None:
         """Raises what `open` would."""
-        if self._closed:
-            raise ClosedError("the engine has shut down")
         self._state(0, language, prompt)
         self._require_slot()
 
     def _require_slot(self) -> None:
+        if self._closed:
+            raise ClosedError("the engine has shut down")
         self._reap()
         if not self._free_slots:
             raise CapacityError(f"all {self.loaded.slots} streams are in use; try again soon, or raise max_streams")
@@ -108,8 +108,6 @@ class Dispatcher:
         cues: bool = False,
     ) -> Feed:
         """None stands for the setting of that name."""
-        if self._closed:
-            raise ClosedError("the engine has shut down")
         self._require_slot()
         # The lowest slot, because its memory is the likeliest to be in use already.
         state = self._state(self._free_slots[0], language, prompt)

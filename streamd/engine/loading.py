@@ -25,8 +25,7 @@ from streamd.runtime.session import Session
 log = logging.getLogger(__name__)
 
 _PROBE_S = 3
-# A second of a live stream, at the widest cadence worth having, costs this many seconds of the probe.
-_LIVE_COST = 3.4
+_LEAST_COST = 0.03  # of a core: a stream's socket, voice detection and results, whatever the model
 _GPU_STREAMS = 512
 _MEMORY_SHARE = 0.5  # that state slots may take
 
@@ -95,8 +94,8 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int
     slots = settings.max_streams
     if slots is None and not runtime.on_gpu:
         model.reserve(1)
-        cost = min(_probe(model, settings, _PROBE_S) for _ in range(3)) / _PROBE_S * _LIVE_COST
-        slots = max(1, min(most, round(cores / max(cost, 0.01))))
+        cost = min(_probe(model, settings, _PROBE_S) for _ in range(3)) / _PROBE_S * model.live_cost
+        slots = max(1, min(most, round(cores / max(cost, _LEAST_COST))))
     slots = slots or min(most, _GPU_STREAMS)
     model.reserve(slots)
     _probe(model, settings, 0.5)

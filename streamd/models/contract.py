@@ -45,6 +45,7 @@ class Model(Protocol[State]):
     name: str
     slot_bytes: int
     max_batch: int  # the most streams that are worth stepping together
+    live_cost: float  # the CPU of a live stream, over that of one step through the same length of audio
 
     def reserve(self, slots: int) -> None:
         """Allocate the pools afresh, and on a GPU run every shape once. Only while loading."""

@@ -70,7 +70,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._token = settings.token.get_secret_value().encode() if settings.token else None
+        self._token = settings.secret.encode() if settings.secret else None
         if not (self._token or settings.allow_anonymous or is_loopback(settings.host)):
             raise SettingsError(
                 f"other machines could reach {settings.host}: set STREAMD_TOKEN, or pass --allow-anonymous"

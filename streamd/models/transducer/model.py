@@ -40,6 +40,8 @@ class Decoding:
 
 
 class Transducer:
+    live_cost = 1.0  # each frame is encoded once, however the audio is cut
+
     def __init__(self, name: str, folder: Path, runtime: Runtime, precision: str) -> None:
         self.name, self._runtime = name, runtime
         self.files = files = find_files(folder, precision, on_gpu=runtime.on_gpu)

@@ -27,6 +27,8 @@ _CPU_BATCH = 2  # a larger one saves little more, and its first stream waits for
 
 
 class Whisper:
+    live_cost = 3.4  # updates encode the newest audio again, even at the widest cadence worth having
+
     def __init__(
         self,
         name: str,
