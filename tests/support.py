@@ -36,10 +36,10 @@ def speech(name):
     return ITEMS[name].samples()
 
 
-def trimmed(name):
+def trimmed(name, level=0.02):
     """With no quiet at either end."""
     samples = speech(name)
-    loud = np.flatnonzero(np.abs(samples) > 0.02)
+    loud = np.flatnonzero(np.abs(samples) > level)
     return samples[loud[0] : loud[-1] + 1]
 
 

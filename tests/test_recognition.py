@@ -77,7 +77,8 @@ def test_speech_over_music_is_kept(hear):
 
 @pytest.mark.parametrize("name", ["sentence", "before", "yes", "stop", "hello"])
 def test_the_first_and_last_words_need_no_silence(hear, name):
-    assert words(transcript(hear(trimmed(name)))) == words(said(name))
+    # A higher level cuts off the "h", and what is left is as much "below" as "hello", to the float model too.
+    assert words(transcript(hear(trimmed(name, level=0.01)))) == words(said(name))
 
 
 @pytest.mark.parametrize("pause_s", [0.2, 0.7, 1.2, 4])
