@@ -1,7 +1,9 @@
 """Loads and warms the models, and decides how they share the machine."""
 
 import logging
+import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,7 +76,7 @@ def _load_on(
         precision = ("float16" if on_gpu else "int8") if settings.precision == "auto" else settings.precision
         model = Whisper(settings.model, folder, runtime, precision, graph_features=settings.features == "onnx")
     try:
-        slots = _reserve(model, settings, runtime, cores)
+        slots = _reserve(model, settings, runtime, cores, workers)
     except StreamdError:
         raise
     except Exception as error:  # the runtime's errors share no narrower base
@@ -86,26 +88,31 @@ def _load_on(
     return Loaded(model, vad, runtime, slots, workers, model.max_batch)
 
 
-def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int) -> int:
+def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int, workers: int) -> int:
     """Give the model its slots, warm it, and return how many."""
     most = max(1, int(runtime.memory_bytes * _MEMORY_SHARE / model.slot_bytes))
     if (settings.max_streams or 0) > 2 * most:
         raise SettingsError(f"there is memory for the state of {2 * most} streams; lower max_streams")
     slots = settings.max_streams
     if slots is None and not runtime.on_gpu:
-        model.reserve(1)
-        cost = min(_probe(model, settings, _PROBE_S) for _ in range(3)) / _PROBE_S * model.live_cost
+        # On every worker at once, because cores share caches and memory, and may differ in speed.
+        model.reserve(streams := min(workers, most))
+        step_s = statistics.median(_probe(model, settings, _PROBE_S, streams) for _ in range(3))
+        cost = step_s / _PROBE_S * model.live_cost
         slots = max(1, min(most, round(cores / max(cost, _LEAST_COST))))
     slots = slots or min(most, _GPU_STREAMS)
     model.reserve(slots)
-    _probe(model, settings, 0.5)
+    _probe(model, settings, 0.5, 1)
     return slots
 
 
-def _probe(model: Model[Any], settings: Settings, seconds: float) -> float:
-    """The CPU time of one step, over silence that is marked as speech."""
+def _probe(model: Model[Any], settings: Settings, seconds: float, streams: int) -> float:
+    """The CPU time of a step over silence that is marked as speech, when `streams` take one at the same time."""
     model.open(0, settings.language, settings.prompt)
     silence = np.zeros(int(seconds * SAMPLE_RATE), np.float32)
-    state, started_s = model.open(0, settings.language, ""), time.process_time()
-    model.step([(state, Chunk(silence, silence + 1, 0, closes=False))])
-    return time.process_time() - started_s
+    chunk = Chunk(silence, silence + 1, 0, closes=False)
+    batches = [[(model.open(slot, settings.language, ""), chunk)] for slot in range(streams)]
+    started_s = time.process_time()
+    with ThreadPoolExecutor(streams) as pool:
+        list(pool.map(model.step, batches))
+    return (time.process_time() - started_s) / streams
