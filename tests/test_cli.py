@@ -90,6 +90,14 @@ def test_a_result_never_overwrites_an_input(tmp_path):
     assert (done.returncode, recording.read_bytes()) == (2, before)
 
 
+def test_a_link_that_loops_is_one_bad_file(tmp_path):
+    (loop := tmp_path / "loop.wav").symlink_to(loop)
+    done = streamd("transcribe", loop, ITEMS["yes"].audio, "--output-dir", tmp_path)
+    (line,) = complaints(done)
+    assert "loop.wav: Too many levels" in line
+    assert words((tmp_path / "yes.txt").read_text()) == ["yes"]
+
+
 def test_eval():
     figures = json.loads(streamd("eval", SAMPLE_MANIFEST, "--format", "json").stdout)
     assert figures["errors"] <= 1

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields, replace
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -84,7 +85,7 @@ def command(url: str | None, manifest: Path, protocol: str, search: bool, report
     assert isinstance(plan, Plan) and isinstance(limits, Limits)
     try:
         if report:
-            if manifest.resolve() in (report.resolve(), report.with_suffix(".json").resolve()):
+            if realpath(manifest) in (realpath(report), realpath(report.with_suffix(".json"))):
                 raise StreamdError("the report would overwrite the manifest; give it another name")
             report.parent.mkdir(parents=True, exist_ok=True)
             report.touch()  # fail now, not in an hour

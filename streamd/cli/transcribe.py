@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def command(
         targets = [output_dir / (("stdin" if name == "-" else Path(name).stem) + SUFFIXES[kind]) for name in files]
         if len(set(targets)) < len(targets):
             raise click.UsageError("two inputs have one name, so one result would overwrite the other; rename one")
-        if inputs := {Path(name).resolve() for name in files} & {target.resolve() for target in targets if target}:
+        if inputs := set(map(realpath, files)) & {realpath(target) for target in targets if target}:
             raise click.UsageError(f"a result would overwrite the input {min(inputs)}; choose another --output-dir")
     elif len(files) > 1 and kind in ("srt", "vtt"):
         raise click.UsageError("subtitles for several files need --output-dir")
