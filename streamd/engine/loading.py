@@ -93,6 +93,7 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int
     most = max(1, int(runtime.memory_bytes * _MEMORY_SHARE / model.slot_bytes))
     if (settings.max_streams or 0) > 2 * most:
         raise SettingsError(f"there is memory for the state of {2 * most} streams; lower max_streams")
+    model.open(0, settings.language, settings.prompt)  # raises if the model cannot take them
     slots = settings.max_streams
     if slots is None and not runtime.on_gpu:
         # On every worker at once, because cores share caches and memory, and may differ in speed.
@@ -108,7 +109,6 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, cores: int
 
 def _probe(model: Model[Any], settings: Settings, seconds: float, streams: int) -> float:
     """The CPU time of a step over silence that is marked as speech, when `streams` take one at the same time."""
-    model.open(0, settings.language, settings.prompt)
     silence = np.zeros(int(seconds * SAMPLE_RATE), np.float32)
     chunk = Chunk(silence, silence + 1, 0, closes=False)
     batches = [[(model.open(slot, settings.language, ""), chunk)] for slot in range(streams)]
