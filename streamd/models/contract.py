@@ -51,7 +51,10 @@ State = TypeVar("State")
 
 
 class Model(Protocol[State]):
-    """`step` runs on worker threads, several at once but never twice for one state. `open` runs on the event loop."""
+    """`step` runs on worker threads, several at once but never twice for one state.
+
+    `open`, `retune` and `move` run on the event loop, so they must be cheap.
+    """
 
     name: str
     slot_bytes: int
@@ -68,6 +71,12 @@ class Model(Protocol[State]):
         """A new stream's state, which owns `slot` of the model's pools until the engine gives it to another.
 
         Raises `SettingsError` for guidance that the model cannot take.
+        """
+
+    def retune(self, state: State, guidance: Guidance) -> None:
+        """Take `guidance`, which differs from the state's own only in its terms, between any two steps.
+
+        Settled words, the language, the context and the audio stay. The next step prepares the terms.
         """
 
     def move(self, state: State, slot: int) -> None:

@@ -99,6 +99,9 @@ class Scripted:
             raise SettingsError(f"{self.name} has no language {language[:40]!r}; use auto or a code such as en")
         return Reading(slot, "en" if language == "auto" else language)
 
+    def retune(self, state: Reading, guidance: Guidance) -> None:
+        """Terms change nothing that it reads."""
+
     def move(self, state: Reading, slot: int) -> None:
         state.slot = slot
 

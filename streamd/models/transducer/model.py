@@ -1,5 +1,6 @@
 """A streaming transducer behind the model contract, with greedy search over a batch of streams."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,7 @@ from streamd.text.scripts import primary_tag
 _TAIL_SAMPLES = SAMPLE_RATE * 66 // 100  # of silence after a segment, as in sherpa-onnx's examples
 _LAST_TOKEN_SAMPLES = SAMPLE_RATE // 5  # how long a word is taken to last after its last token
 _MAX_WORD_TOKENS = 64
+_RECENT_TOKENS = 32  # New terms are matched against this much of the text, in case one of them has begun.
 
 
 @dataclass
@@ -35,11 +37,13 @@ class Decoding:
     context: tuple[int, ...]
     fbank: Fbank
     frames: Floats  # features that wait for a whole window
-    terms: Terms | None
+    new_terms: tuple[str, ...]  # They wait for the next step to prepare them.
+    terms: Terms | None = None
     position: int = 0  # of the first of them
     heard: int = 0
     fresh: bool = True  # whether the slot still holds another stream's state
     tokens: list[Token] = field(default_factory=list)  # not yet settled
+    recent: deque[bytes] = field(default_factory=lambda: deque(maxlen=_RECENT_TOKENS))
 
 
 class Transducer:
@@ -75,8 +79,10 @@ class Transducer:
             )
         number = prompts.get(wanted, prompts[known[0]]) if prompts else 0
         tag = "und" if wanted == "auto" else primary_tag(wanted)[:8]
-        terms = Terms(guidance.terms, self._spellings) if guidance.terms else None
-        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), terms)
+        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), guidance.terms)
+
+    def retune(self, state: Decoding, guidance: Guidance) -> None:
+        state.new_terms, state.terms = guidance.terms, None
 
     def move(self, state: Decoding, slot: int) -> None:
         """The model starts afresh there, as for a new stream."""
@@ -87,6 +93,10 @@ class Transducer:
 
     def step(self, batch: Sequence[tuple[Decoding, Chunk]], threads: int = 1) -> list[Update]:
         for state, chunk in batch:
+            if state.new_terms:
+                state.terms, state.new_terms = Terms(state.new_terms, self._spellings), ()
+                for piece in state.recent:
+                    state.terms.follow(piece)
             tail = [state.fbank.push(chunk.samples)]
             if chunk.closes:
                 tail.append(state.fbank.finish(self.tail_samples)[:-1])  # sherpa-onnx never uses the very last frame
@@ -144,6 +154,7 @@ class Transducer:
         symbol, at = self._symbols.get(token, ""), state.position + offset
         if piece := symbol_bytes(symbol):
             state.tokens.append(Token(token, piece, chance, at, at))
+            state.recent.append(piece)
             if state.terms:
                 state.terms.follow(piece)
         elif symbol[1:-1].lower() in self.layout.prompts:

@@ -26,7 +26,7 @@ class Hypothesis:
         self.draft: list[TokenWord] = []  # Heard in the last update, and not settled.
         self.said = 0  # The end of the last settled word.
         self.unmarked_words = 0  # How many have settled since the last punctuation mark.
-        self._writer = writer
+        self.writer = writer
         self._cached = 0  # How many of the forced tokens the decoder's cache holds.
         self.last_word: TokenWord | None = None
         self._fresh: list[Piece] = []  # Settled, and not yet handed out.
@@ -62,12 +62,12 @@ class Hypothesis:
         """Settle the first `count` words. Returns those of them that are written, and the tentative rest."""
         timed = timing.pieces(words, self._window, self.said, self.last_word)
         written = [word for word, piece in zip(words[:count], timed, strict=False) if piece]
-        pieces = self._writer.write([piece for piece in timed if piece], language)
+        pieces = self.writer.write([piece for piece in timed if piece], language)
         for word in words[:count]:
             self.settled += word.tokens
             self.unmarked_words = self.unmarked_words + 1 if is_spoken(word.tokens[-1].piece) else 0
         for word, piece in zip(written, pieces, strict=False):
-            self._writer.settle(piece)
+            self.writer.settle(piece)
             self._fresh.append(piece)
             self.said, self.last_word = piece.end_sample // POSITION_SAMPLES, word
         self.draft = list(words[count:])
@@ -80,7 +80,7 @@ class Hypothesis:
 
     def close(self) -> None:
         self.said = self._window.end
-        self._writer.pause()
+        self.writer.pause()
 
     def move_on(self, *, kept: int, forget: bool) -> None:
         """The window has restarted with the last `kept` settled tokens. The others become context."""

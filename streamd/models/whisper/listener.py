@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from streamd.models.contract import Piece
+from streamd.models.contract import Guidance, Piece
 from streamd.models.whisper import gate, punctuation
 from streamd.models.whisper.hypothesis import Hypothesis
 from streamd.models.whisper.language import Language
@@ -34,6 +34,11 @@ class Listener:
     recovery: Recovery
     language: Language
     terms: Terms
+
+    def retune(self, guidance: Guidance) -> None:
+        """Every update weighs the terms afresh for the words that have not settled, so nothing else need change."""
+        self.terms = Terms(guidance.terms, self.vocabulary)
+        self.text.writer.retune(guidance)
 
     def hear(self, closes: bool) -> Routine[list[TokenWord]]:
         """The words after the settled ones."""

@@ -102,6 +102,9 @@ class Whisper:
             )
         return next(iter(languages)) if len(languages) == 1 else code
 
+    def retune(self, state: State, guidance: Guidance) -> None:
+        state.retune(guidance)
+
     def move(self, state: State, slot: int) -> None:
         state.move(slot)
 

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from streamd.models.contract import Chunk, Update
+from streamd.models.contract import Chunk, Guidance, Update
 from streamd.models.whisper import gate, timing
 from streamd.models.whisper.language import Choice
 from streamd.models.whisper.listener import Listener
@@ -30,6 +30,9 @@ class Transcriber:
         )
         # Without alignment heads, wrong word times would look like lost speech.
         self._recoveries = _RECOVERIES if is_aligned else 0
+
+    def retune(self, guidance: Guidance) -> None:
+        self._listener.retune(guidance)
 
     def move(self, slot: int) -> None:
         """Nothing that was encoded or cached is in the new slot, so the window is computed afresh."""

@@ -1,6 +1,6 @@
 """Whisper's own translation into English. Words change their order in it, so only whole phrases are decoded."""
 
-from streamd.models.contract import Chunk, Update
+from streamd.models.contract import Chunk, Guidance, Update
 from streamd.models.whisper.listener import Listener
 from streamd.models.whisper.requests import Routine
 from streamd.models.whisper.tuning import SECOND
@@ -15,6 +15,9 @@ class Translator:
     def __init__(self, slot: int, listener: Listener) -> None:
         self.slot = slot
         self._listener = listener
+
+    def retune(self, guidance: Guidance) -> None:
+        self._listener.retune(guidance)
 
     def move(self, slot: int) -> None:
         """Nothing is kept in a slot between segments."""

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 
 from streamd.models.contract import Guidance, Piece
@@ -20,13 +19,13 @@ class Writer:
 
     def __init__(self, guidance: Guidance) -> None:
         self._guidance = guidance
+        self._script: ChineseScript | None = None  # It is found when Chinese is first written.
         self._recent = ""
         self._last_word = ""
         self._after_pause = False
 
-    @cached_property
-    def _script(self) -> ChineseScript:
-        return chinese_script(self._guidance.language, " ".join([self._guidance.prompt, *self._guidance.terms]))
+    def retune(self, guidance: Guidance) -> None:
+        self._guidance, self._script = guidance, None
 
     def write(self, pieces: Sequence[Piece], language: str) -> list[Piece]:
         """The pieces as they are shown after the settled text."""
@@ -42,6 +41,9 @@ class Writer:
 
     def _converted(self, texts: list[str]) -> list[str]:
         """A character's other form can depend on its neighbours, so the words are converted together."""
+        if self._script is None:
+            guidance = self._guidance
+            self._script = chinese_script(guidance.language, " ".join([guidance.prompt, *guidance.terms]))
         whole = ChineseScript.SIMPLIFIED.convert(self._recent) + "".join(texts)
         converted = self._script.convert(whole)
         if len(converted) != len(whole):
