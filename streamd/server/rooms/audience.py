@@ -16,7 +16,7 @@ from streamd.errors import RoomDeletedError, StorageError, StreamdError
 from streamd.events import Gap, Partial, Ready, to_json
 from streamd.server.rooms.captions import Entry, Head
 from streamd.server.rooms.store import Deleted, News, Stirred, Store
-from streamd.server.rooms.viewer import Form, State, Viewer
+from streamd.server.rooms.viewer import Form, KeyWithdrawnError, State, Viewer
 from streamd.server.websocket import broadcast
 
 _PAGE = 50
@@ -77,8 +77,18 @@ class Audience:
         self._partial, self._segments = None, 0
         for viewer in viewers:
             viewer.epoch = None
-            if viewer.seq or viewer.wishes.form.revisions:
+            if viewer.seq or viewer.wishes.form.revisions or viewer.salt is not None:
                 self.dismiss([viewer], RoomDeletedError("this room has been deleted"))
+
+    def _check_keys(self, viewers: Iterable[Viewer], head: Head) -> None:
+        """`head` must have been read after these viewers came in."""
+        for viewer in viewers:
+            if viewer.fault or viewer.salt in (None, head.salt):
+                continue
+            if viewer.epoch in (None, head.epoch):
+                self.dismiss([viewer], KeyWithdrawnError("this link has been withdrawn; ask for the room's new one"))
+            else:
+                self._forget_talk([viewer])
 
     def _note(self, entry: Entry) -> None:
         self._segments = max(self._segments, entry.caption.final.segment + 1)
@@ -116,6 +126,7 @@ class Audience:
                 continue
             if outdated := [viewer for viewer, epoch, _ in before if epoch not in (None, head.epoch)]:
                 self._forget_talk(outdated)
+            self._check_keys((viewer for viewer, _, _ in before), head)
             for viewer, _, _ in before:
                 if viewer.epoch is None and changes == self._changes:
                     viewer.epoch = head.epoch
@@ -187,6 +198,9 @@ class Audience:
                     await viewer.find_start(self._store, self._room, await self._look())
                     break
             return
+        self._check_keys([viewer], head)
+        if viewer.fault:
+            return
         place = {"seq": head.seq, "epoch": head.epoch} if wishes.form.revisions else {}
         await viewer.link.send(to_json(ready, **place))
         if wishes.status:
@@ -197,6 +211,8 @@ class Audience:
         await viewer.link.drain()
         changes = self._changes
         entries = await self._store.entries(self._room, viewer.seq, _PAGE)
+        if entries and viewer.salt is not None:
+            self._check_keys([viewer], await self._store.head(self._room))
         for entry in entries:
             if viewer.fault:
                 return False

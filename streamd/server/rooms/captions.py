@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import reduce
 from typing import Any, Literal
@@ -20,15 +20,16 @@ _WORD = re.compile(rf"{UNSPACED_CHARACTER.pattern}|(?:(?!{UNSPACED_CHARACTER.pat
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """How far a room's log reaches. `epoch` changes when the room is deleted."""
+    """How far a room's log reaches. `epoch` changes when the room is deleted, and `salt` when its key does."""
 
     epoch: str = FIRST_EPOCH
     seq: int = 0
     segments: int = 0
+    salt: str = field(default="", compare=False)
 
     def including(self, captions: Collection["Caption"]) -> "Head":
         seq = max([self.seq, *(each.last_seq for each in captions)])
-        return Head(self.epoch, seq, max([self.segments, *(each.final.segment + 1 for each in captions)]))
+        return replace(self, seq=seq, segments=max([self.segments, *(each.final.segment + 1 for each in captions)]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -130,6 +130,14 @@ class Hub:
         finally:
             await holder.leave()
 
+    async def key_salt(self, room: str) -> str:
+        """What the room's key is made with. It is empty until the room is first deleted or given a new key."""
+        return (await self.store.head(room)).salt
+
+    async def renew_key(self, room: str) -> None:
+        """Withdraw the room's key, and dismiss the viewers who came in by it."""
+        await self.store.renew_key(room)
+
     async def rooms(self) -> list[Listing]:
         """Newest first. A room whose speaker is on this daemon is listed even before its first caption."""
         found = {room: Listing(each.joined_at, room, 0) for room, each in self._speakers.items() if each.id}
@@ -147,11 +155,12 @@ class Hub:
                 log.warning("old rooms were not deleted: %s", error)
             await asyncio.sleep(max(1, min(_SWEEP_S, retention_s / 10)))
 
-    async def watch(self, link: WebSocketLink, room: str, wishes: Wishes) -> None:
+    async def watch(self, link: WebSocketLink, room: str, wishes: Wishes, *, salt: str | None = None) -> None:
+        """A viewer who came in by a key has the `salt` of that key, and stays only while the room has it too."""
         link.ignore_input()
         if room not in self._audiences:
             self._audiences[room] = Audience(self.store, room, self._settings.model)
-        audience, viewer = self._audiences[room], Viewer(link, wishes)
+        audience, viewer = self._audiences[room], Viewer(link, wishes, salt)
         audience.viewers.add(viewer)
 
         async def show() -> StreamdError | None:

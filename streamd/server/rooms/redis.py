@@ -156,9 +156,12 @@ class RedisStore:
         await self._caught_up(TIMEOUT_S)
         found = await self._log.delete(room)
         await self._outbox.forget(room)
-        if found:
-            await self._news.tell(room, Deleted())
+        await self._news.tell(room, Deleted())
         return found
+
+    async def renew_key(self, room: str) -> None:
+        await self._log.renew_key(room)
+        await self._news.tell(room, Stirred())
 
     def _hear(self, room: str | None, news: News) -> None:
         if isinstance(news, Entry) and (claim := self._claims.get(room or "")):

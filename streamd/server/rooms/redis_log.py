@@ -40,7 +40,7 @@ local holder = redis.call('get', KEYS[1])
 if holder and string.match(holder, '%S*') ~= string.match(ARGV[1], '%S*') then return holder end
 if ARGV[2] == '0' then redis.call('del', KEYS[1]) else redis.call('set', KEYS[1], ARGV[1], 'px', ARGV[2]) end
 return ARGV[1]"""
-_HEAD = "return {redis.call('hget', KEYS[2], ARGV[2]), redis.call('hget', KEYS[1], ARGV[1])}"
+_HEAD = "return {redis.call('hget', KEYS[2], ARGV[2]), redis.call('hget', KEYS[1], ARGV[1]), redis.call('hget', KEYS[6], ARGV[2])}"
 _ENTRIES = """
 local places, found = redis.call('zrangebyscore', KEYS[4], ARGV[3], '+inf', 'withscores', 'limit', 0, ARGV[4]), {}
 for i = 1, #places, 2 do
@@ -61,7 +61,8 @@ end
 return 1"""
 _DELETE = """
 local found = redis.call('del', KEYS[3], KEYS[4], KEYS[5]) + redis.call('hdel', KEYS[1], ARGV[1])
-if found > 0 then redis.call('hset', KEYS[2], ARGV[2], ARGV[3]) end
+redis.call('hset', KEYS[2], ARGV[2], ARGV[3])
+redis.call('hdel', KEYS[6], ARGV[2])
 return found"""
 
 
@@ -110,7 +111,14 @@ class RedisLog:
 
     async def _script(self, script: str, room: str, *arguments: object) -> Any:
         """Every script gets the same five keys, and then the room's name and its digest."""
-        keys = (_ROOMS, _EPOCHS, f"streamd:2:captions:{room}", f"streamd:2:log:{room}", FORMAT_1_FINALS + room)
+        keys = (
+            _ROOMS,
+            _EPOCHS,
+            f"streamd:2:captions:{room}",
+            f"streamd:2:log:{room}",
+            FORMAT_1_FINALS + room,
+            "streamd:3:salts",
+        )
         return await self.command("EVAL", script, len(keys), *keys, room, digest(room), *arguments)
 
     async def hold(self, room: str, holder: str, lease_ms: int = LEASE_MS) -> str:
@@ -124,9 +132,9 @@ class RedisLog:
         return cast(str | None, await self.command("GET", _LEASE + room))
 
     async def head(self, room: str) -> Head:
-        epoch, reach = await self._script(_HEAD, room)
+        epoch, reach, salt = await self._script(_HEAD, room)
         fields = json.loads(reach or "{}")
-        return Head(epoch or FIRST_EPOCH, fields.get("seq", 0), fields.get("segments", 0))
+        return Head(epoch or FIRST_EPOCH, fields.get("seq", 0), fields.get("segments", 0), salt or epoch or "")
 
     async def captions(self, room: str, first: int, end: int) -> list[Caption]:
         found = await self.command("HMGET", f"streamd:2:captions:{room}", *range(first, end)) if first < end else []
@@ -151,6 +159,9 @@ class RedisLog:
         rows = [(each.final.segment, _CAPTION.dump_json(each), each.seq, each.revised_seq or "") for each in captions]
         arguments = (FIRST_EPOCH, head.epoch, head.seq, reach, _IMPORTED, imported, *chain.from_iterable(rows))
         return bool(await self._script(_SAVE, room, *arguments))
+
+    async def renew_key(self, room: str) -> None:
+        await self.command("HSET", "streamd:3:salts", digest(room), secrets.token_hex(8))
 
     async def delete(self, room: str) -> bool:
         return bool(await self._script(_DELETE, room, secrets.token_hex(8)))

@@ -90,7 +90,7 @@ class _Rooms:
     async def watch(self, request: HTTPConnection, link: WebSocketLink) -> None:
         wishes = Wishes.parse(request.query_params)
         link.accept()
-        await self._hub.watch(link, request.path_params["room"], wishes)
+        await self._hub.watch(link, request.path_params["room"], wishes, salt=getattr(request.state, "key_salt", None))
 
     async def list_rooms(self, request: Request) -> Response:
         limit, found = _page_length(request, "limit", _MOST_ROOMS), await self._hub.rooms()

@@ -187,9 +187,12 @@ class SqliteStore:
 
     async def delete(self, room: str) -> bool:
         async with self._writing:
-            if not (await self.head(room)).segments:
-                return False
+            found = (await self.head(room)).segments > 0
             await self._file.delete(room)
             self._unsaved.pop(room, None)
         self._listener(room, Deleted())
-        return True
+        return found
+
+    async def renew_key(self, room: str) -> None:
+        await self._file.renew_key(room)
+        self._listener(room, Stirred())

@@ -35,6 +35,12 @@ MIGRATIONS = [
         name TEXT PRIMARY KEY, seq INTEGER NOT NULL, segments INTEGER NOT NULL, updated_at REAL NOT NULL);
     INSERT INTO rooms SELECT room, max(seq), max(segment) + 1, max(stored_at) FROM finals GROUP BY room;
     CREATE TABLE epochs (name_digest TEXT PRIMARY KEY, epoch TEXT NOT NULL)""",
+    """ALTER TABLE finals ADD COLUMN hole TEXT;
+    ALTER TABLE finals ADD COLUMN voice_by TEXT;
+    CREATE INDEX holes ON finals (room) WHERE hole IS NOT NULL;
+    ALTER TABLE rooms ADD COLUMN voices TEXT;
+    ALTER TABLE epochs ADD COLUMN salt TEXT NOT NULL DEFAULT '';
+    UPDATE epochs SET salt = lower(hex(randomblob(8)))""",
 ]
 _COLUMNS = "message, seq, at, speaker, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, revised_by"
 _ENTRIES = f"""
@@ -55,9 +61,10 @@ def _row(caption: Caption) -> tuple[object, ...]:
 
 
 def _head(db: sqlite3.Connection, room: str) -> Head:
-    epoch = db.execute("SELECT epoch FROM epochs WHERE name_digest = ?", [digest(room)]).fetchone()
+    found = db.execute("SELECT epoch, salt FROM epochs WHERE name_digest = ?", [digest(room)]).fetchone()
     reach = db.execute("SELECT seq, segments FROM rooms WHERE name = ?", [room]).fetchone()
-    return Head(epoch[0] if epoch else FIRST_EPOCH, *(reach or ()))
+    (epoch, salt), (seq, segments) = found or (FIRST_EPOCH, ""), reach or (0, 0)
+    return Head(epoch, seq, segments, salt)
 
 
 class SqliteLog:
@@ -94,16 +101,22 @@ class SqliteLog:
                 return False
             db.executemany(_PUT, [(room, each.final.segment, now, *_row(each)) for each in captions])
             reach = found.including(captions)
-            db.execute("REPLACE INTO rooms VALUES (?, ?, ?, ?)", (room, reach.seq, reach.segments, now))
+            db.execute("REPLACE INTO rooms VALUES (?, ?, ?, ?, NULL)", (room, reach.seq, reach.segments, now))
             return True
 
         return await self.database.run(save)
+
+    async def renew_key(self, room: str) -> None:
+        renew = "INSERT INTO epochs VALUES (?, ?, ?) ON CONFLICT (name_digest) DO UPDATE SET salt = excluded.salt"
+        await self.database.run(lambda db: db.execute(renew, (digest(room), FIRST_EPOCH, secrets.token_hex(8))).close())
 
     async def delete(self, room: str) -> None:
         def delete(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM finals WHERE room = ?", [room])
             db.execute("DELETE FROM rooms WHERE name = ?", [room])
-            db.execute("REPLACE INTO epochs VALUES (?, ?)", (digest(room), secrets.token_hex(8)))
+            db.execute(
+                "REPLACE INTO epochs VALUES (?, ?, ?)", (digest(room), secrets.token_hex(8), secrets.token_hex(8))
+            )
 
         await self.database.run(delete)
         await self.database.scrub()

@@ -101,4 +101,7 @@ class Store(Log, Protocol):
         """Tell a claimed room's listeners, and store nothing."""
 
     async def delete(self, room: str) -> bool:
-        """A claimed room. False if it held nothing."""
+        """A claimed room. False if it held nothing, though its epoch and its salt change even then."""
+
+    async def renew_key(self, room: str) -> None:
+        """Give the room a new salt."""

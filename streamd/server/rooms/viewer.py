@@ -18,6 +18,12 @@ from streamd.server.websocket import WebSocketLink
 _MAX_OWED_GAPS = 64
 
 
+class KeyWithdrawnError(StreamdError):
+    """The key by which a viewer came in no longer opens the room."""
+
+    code = "key_withdrawn"
+
+
 class State(StrEnum):
     WAITING = "waiting"
     LIVE = "live"
@@ -69,6 +75,7 @@ class Wishes:
 class Viewer:
     link: WebSocketLink
     wishes: Wishes
+    salt: str | None = None  # Only a viewer who came in by a key has one.
     seq: int = 0  # It has had every entry that it wants, up to this one.
     epoch: str | None = None
     state: State | None = None  # This is the last one that it was told.
