@@ -6,7 +6,7 @@ import math
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ from streamd.config import Settings
 from streamd.engine.options import StreamOptions
 from streamd.engine.self_test import self_test
 from streamd.errors import ModelError, ProviderError, SettingsError, StreamdError, one_line
+from streamd.models.blobs import verify
 from streamd.models.contract import Chunk, Guidance, Model
 from streamd.models.hub import fetch
 from streamd.models.scripted import Scripted, is_scripted
-from streamd.models.transducer.files import holds_transducer
+from streamd.models.transducer.files import find_files, holds_transducer
 from streamd.models.vad import BLOCK_SAMPLES, Vad, VadState, find_silero
 from streamd.models.whisper.model import Whisper
 from streamd.runtime import nvidia
@@ -117,6 +118,7 @@ def _model(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
     if holds_transducer(folder):
         from streamd.models.transducer.model import Transducer  # It imports `onnx`, which is slow to load.
 
+        verify(*astuple(find_files(folder, settings.precision, on_gpu=runtime.on_gpu)))
         return Transducer(settings.model, folder, runtime, settings.precision)
     if runtime.on_gpu and settings.precision == "int8":
         raise ProviderError("int8 weights run only on the CPU; use precision auto")

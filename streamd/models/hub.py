@@ -11,6 +11,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 
 from streamd.errors import ModelError, one_line
+from streamd.models.blobs import verify
+from streamd.runtime.damage import DamageError
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ def fetch(name: str) -> Path:
         log.info("downloading %s", name)
         _download(name)
         return _local_copy(name)
+    except DamageError:
+        raise
     except Exception as error:  # the hub client lets its HTTP library's errors through
         raise ModelError(
             f"cannot download {name}: check the name and the network, or give a folder ({one_line(error)})"
@@ -58,8 +62,12 @@ def _download(repository: str) -> None:
     entries = huggingface_hub.list_repo_tree(repository, recursive=True)
     sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
     for path in sorted(sizes, key=lambda path: sizes[path]):
-        if any(fnmatch(path, pattern) for pattern in _MODEL_FILES):
+        if _is_wanted(path):
             huggingface_hub.hf_hub_download(repository, path)
+
+
+def _is_wanted(name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in _MODEL_FILES)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -72,6 +80,7 @@ def _is_whole_checkpoint(folder: Path) -> bool:
         return all((folder / name).exists() for name in names)
 
     index = folder / "model.safetensors.index.json"
+    verify(index)
     shards = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
     has_weights = has("model.safetensors") or has(*shards)
     return has_weights and has("config.json") and (has("tokenizer.json") or has("vocab.json", "merges.txt"))
@@ -82,13 +91,19 @@ def _is_whole_transducer(folder: Path) -> bool:
 
     if not all(any(folder.glob(f"{part}*.onnx")) for part in _PARTS) or not any(folder.rglob("tokens.txt")):
         return False
-    bare = (graph for graph in folder.glob("encoder*.onnx") if graph.stat().st_size < _BARE_GRAPH_BYTES)
+    verify(*(path for path in folder.rglob("*") if path.is_symlink() and not path.exists() and _is_wanted(path.name)))
+    bare = [graph for graph in folder.glob("encoder*.onnx") if graph.stat().st_size < _BARE_GRAPH_BYTES]
+    verify(*bare)
     return all(path.exists() for graph in bare for path in weight_files(graph))
 
 
 def fetch_file(repository: str, name: str) -> Path | None:
     """One file that streamd can do without, from the local cache or else the hub."""
     for local in (True, False):
-        with suppress(Exception):
-            return Path(huggingface_hub.hf_hub_download(repository, name, local_files_only=local))
+        try:
+            path = Path(huggingface_hub.hf_hub_download(repository, name, local_files_only=local))
+        except Exception:  # The hub client lets its HTTP library's errors through.
+            continue
+        verify(path)
+        return path
     return None

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
+from streamd.models.blobs import identity
 from streamd.models.transducer.layout import read_graph
 from streamd.runtime.cache import built_folder, fingerprint
 from streamd.runtime.graph import ints
@@ -28,8 +29,7 @@ def with_planar_convolutions(encoder: Path, cache: Path) -> Path:
         if inline and opset >= _AXES_AS_INPUT and _rewrite(model.graph):
             onnx.save(model, draft / "encoder.onnx")
 
-    facts = encoder.stat()
-    key = fingerprint(VERSION, str(encoder.resolve()), facts.st_size, facts.st_mtime_ns)
+    key = fingerprint(VERSION, identity(encoder))
     copy = built_folder(cache / f"transducer-{key}", build) / "encoder.onnx"
     return copy if copy.exists() else encoder
 

@@ -5,9 +5,11 @@ ONNX Runtime refuses weights that lie outside their graph's folder, and the hub'
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from streamd.errors import ModelError
+from streamd.models.blobs import find_blob, identity, verify
 from streamd.models.transducer.layout import read_graph
 from streamd.runtime.cache import built_folder, fingerprint
 
@@ -19,7 +21,7 @@ def weight_files(graph: Path) -> list[Path]:
 
 
 def with_plain_files(graph: Path, cache: Path) -> Path:
-    """`graph` itself, or the same in the cache. That takes no room if the cache is on the same disk."""
+    """`graph` itself, or the same in the cache. A download takes no more room if the cache is on the same disk."""
     files = [graph, *weight_files(graph)]
     if missing := [path.name for path in files if not path.exists()]:
         raise ModelError(f"{graph.parent} lacks {', '.join(missing)}; fetch it again")
@@ -28,11 +30,18 @@ def with_plain_files(graph: Path, cache: Path) -> Path:
         return graph
 
     def build(draft: Path) -> None:
+        verify(*files)
         for path in files:
-            try:
-                os.link(path.resolve(), draft / path.name)
-            except OSError:
-                shutil.copyfile(path, draft / path.name)
+            _link_or_copy(path, draft / path.name)
 
-    key = fingerprint([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    key = fingerprint([(path.name, identity(path)) for path in files])
     return built_folder(cache / f"unlinked-{key}", build) / graph.name
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Damage to a hard link is damage to its source, so only a file that can be downloaded again is linked."""
+    if find_blob(source):
+        with suppress(OSError):
+            os.link(source.resolve(), target)
+            return
+    shutil.copyfile(source, target)

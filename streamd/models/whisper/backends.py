@@ -8,6 +8,7 @@ from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.fused.kernels.targets import AVX2, AVX512_VNNI, AVX_VNNI, Target
 from streamd.models.whisper.requests import Backend, Kernels, Precision
 from streamd.models.whisper.vocabulary import Vocabulary
+from streamd.runtime.damage import DamageError
 from streamd.runtime.providers import Runtime
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def load_backend(
         try:
             return FusedBackend(checkpoint, vocabulary, load_library(target, runtime.cache), runtime.cache, audio_cells)
         except ModelError as error:
-            if kernels == "fused":
+            if kernels == "fused" or isinstance(error, DamageError):
                 raise
             log.warning("using ONNX Runtime in place of the fused kernels: %s", error)
     elif kernels == "fused" and not runtime.on_gpu:

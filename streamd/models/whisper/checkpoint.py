@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from streamd.audio import Floats
 from streamd.errors import ModelError, one_line
+from streamd.models.blobs import identity, verify
 from streamd.models.hub import fetch_file
 
 _SHARD_INDEX = "model.safetensors.index.json"
@@ -36,6 +38,7 @@ _TELLING_WEIGHT = "decoder.layers.0.self_attn.v_proj.weight"
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    verify(path)
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -64,7 +67,7 @@ class Checkpoint:
         if config.get("model_type") != "whisper":
             raise ModelError(f"{folder} holds no Whisper checkpoint in the transformers layout")
         generation = folder / "generation_config.json"
-        if generation.exists():
+        if generation.exists() or generation.is_symlink():
             config |= {key: value for key, value in read_json(generation).items() if value is not None}
         try:
             self.mel_bins: int = config["num_mel_bins"]
@@ -79,13 +82,29 @@ class Checkpoint:
         self.is_aligned = bool(listed)
         self.alignment_heads = listed or list(product(range(layers // 2, layers), range(self.decoder.heads)))
         self.files = self._weight_files()
+        if not (folder / "tokenizer.json").exists():
+            verify(folder / "merges.txt")
         self._homes: dict[str, tuple[Path, str]] = {}
+        with suppress(ModelError):
+            self._homes = self._find_homes()
+        if _TELLING_WEIGHT not in self:
+            self.verify()
+
+    def verify(self) -> None:
+        """Mend downloaded weights that are damaged. It reads them all, so it is for when something is to be built."""
+        verify(*self.files)
+        self._homes = self._find_homes()
+
+    def _find_homes(self) -> dict[str, tuple[Path, str]]:
+        """The file and the key of each weight."""
+        homes = {}
         for path in self.files:
             try:
                 with safe_open(path, "numpy") as file:
-                    self._homes |= {key.removeprefix("model."): (path, key) for key in file.keys()}  # noqa: SIM118
+                    homes |= {key.removeprefix("model."): (path, key) for key in file.keys()}  # noqa: SIM118
             except (OSError, SafetensorError) as error:
                 raise ModelError(f"cannot read {path}; fetch it again ({one_line(error)})") from error
+        return homes
 
     def _stack(self, config: dict[str, Any], side: str, positions: int) -> Stack:
         heads = config[f"{side}_attention_heads"]
@@ -134,5 +153,4 @@ class Checkpoint:
 
     def identity(self) -> list[object]:
         """Changes whenever the weights or the sizes do, without reading gigabytes."""
-        files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
-        return [files, self.encoder, self.decoder, self.alignment_heads]
+        return [[identity(path) for path in self.files], self.encoder, self.decoder, self.alignment_heads]

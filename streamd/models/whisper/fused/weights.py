@@ -39,9 +39,10 @@ VERSION = 3
 _BARRED = -1e30
 
 
-def _write(folder: Path, conversion: Conversion) -> None:
+def _write(folder: Path, checkpoint: Checkpoint, tokens: int) -> None:
     log.info("packing the weights for the kernels, once")
-    index = {}
+    checkpoint.verify()
+    conversion, index = Conversion(checkpoint, tokens), {}
     with (folder / "weights.bin").open("wb") as file:
         for name, part in tqdm(conversion, desc="packing weights", unit="matrix", leave=False, disable=None):
             arrays = part._asdict() if isinstance(part, Packed) else {"values": part}
@@ -56,9 +57,7 @@ class Weights:
     def __init__(self, checkpoint: Checkpoint, vocabulary: Vocabulary, cache_dir: Path) -> None:
         self.tokens = vocabulary.no_timestamps + 1
         key = fingerprint(VERSION, checkpoint.identity(), self.tokens)
-        folder = built_folder(
-            cache_dir / f"whisper-fused-{key}", lambda draft: _write(draft, Conversion(checkpoint, self.tokens))
-        )
+        folder = built_folder(cache_dir / f"whisper-fused-{key}", lambda draft: _write(draft, checkpoint, self.tokens))
         self._index = json.loads((folder / "index.json").read_bytes())
         self._bytes = map_file(folder / "weights.bin")
         self.encoder, self.decoder = self._encoder(checkpoint), self._decoder(checkpoint, vocabulary)

@@ -39,6 +39,7 @@ class Network:
     ) -> None:
         def build(draft: Path) -> None:
             log.info("building %s graphs, once", precision)
+            checkpoint.verify()
             graphs.build_graphs(draft, checkpoint, vocabulary, precision)
 
         key = fingerprint(graphs.VERSION, checkpoint.identity(), vocabulary.suppressed, vocabulary.watched)
