@@ -72,12 +72,13 @@ host: 127.0.0.1
 port: 8765
 
 # What clients must present. It has no flag, because other users can read a command line.
+# With none, on Linux, only the daemon's own user and root may use rooms.
 token:
 
 # A second token that opens /metrics and nothing else.
 metrics_token:
 
-# Serve other machines with no token.
+# With no token, open everything, every room included, to other accounts and to any machine that reaches `host`.
 allow_anonymous: false
 
 # Sites whose pages may connect, such as https://captions.example.org. In a variable, separate them with commas.
@@ -100,12 +101,19 @@ public_url:
 # A further port that speaks only sherpa-onnx's protocol, for clients that cannot set a path.
 sherpa_port:
 
-# A further port that speaks Wyoming, for Home Assistant. That protocol has no token, so any address but
-# loopback needs `allow_anonymous`.
+# A further port that speaks Wyoming, for Home Assistant.
 wyoming_port:
+
+# The address of that port alone. Wyoming has no token, so naming one lets any machine that reaches it transcribe.
+# It opens nothing else. The default is `host`, if that is loopback or `allow_anonymous` is set.
+wyoming_host:
 
 # Announce the Wyoming port on the local network by mDNS, so that Home Assistant finds it.
 wyoming_mdns: false
+
+# The seconds between SIGTERM and SIGKILL, from 5 to 3600. The daemon exits within them. The default is what
+# `docker stop` allows. If your service manager allows more, say so here, and revisions get the extra time.
+stop_timeout_s: 10
 
 # Where rooms are stored. The default is the user's data folder.
 data_dir:

@@ -1,7 +1,7 @@
 # Two daemons that share rooms through your Redis. Build the image from Dockerfile.cpu, then:
 #   kubectl create secret generic streamd --from-literal=STREAMD_TOKEN=... --from-literal=STREAMD_ROOMS_STORE=redis://...
 #   kubectl apply -f deploy/kubernetes.yaml
-# A StatefulSet, because each pod's volume holds its outbox and its built graphs.
+# A StatefulSet, because each pod's volume holds its outbox, its built graphs and its waiting uploads.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -23,6 +23,11 @@ spec:
         - name: streamd
           image: streamd
           imagePullPolicy: IfNotPresent
+          env:
+            # The daemon refuses an upload that would fill this volume. It could not see the limit of an emptyDir.
+            - {name: TMPDIR, value: /var/lib/streamd}
+            # This and preStop must fit in terminationGracePeriodSeconds.
+            - {name: STREAMD_STOP_TIMEOUT_S, value: "30"}
           envFrom:
             - secretRef: {name: streamd}
           ports:

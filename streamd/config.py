@@ -104,8 +104,10 @@ class Settings(_Section):
     max_connections: int = Field(4_096, ge=1)
     public_url: str | None = Field(None, pattern=r"^https?://[^/?#\s]+/?$")
     sherpa_port: int | None = Field(None, ge=0, le=65_535)
+    wyoming_host: str | None = Field(None, min_length=1)
     wyoming_port: int | None = Field(None, ge=0, le=65_535)
     wyoming_mdns: bool = False
+    stop_timeout_s: float = Field(10, ge=5, le=3_600)
     data_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("streamd"))
 
     rooms: RoomSettings = RoomSettings()

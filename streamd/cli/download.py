@@ -12,6 +12,8 @@ from streamd.cli.options import settings_from, shared_options
 @shared_options
 def command(models: tuple[str, ...], **flags: Any) -> None:
     """Fetch and prepare all that the settings need, and any further MODEL, so that no later start needs a network."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
     from streamd.engine.loading import load, load_second
     from streamd.models.scripted import is_scripted
     from streamd.models.vad import find_silero
@@ -27,4 +29,5 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
         if name is not None and name != settings.model:
             load_second(settings.model_copy(update={"refine_model": name}))
             click.echo(f"{name} is ready")
+    click.echo(f"downloads are in {HF_HUB_CACHE}")
     click.echo(f"built files are in {settings.cache_dir}")

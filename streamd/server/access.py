@@ -1,9 +1,11 @@
-"""Who may use the daemon: the token, and the checks that keep other sites' pages out."""
+"""Who may use the daemon: the token, viewers' keys, and the checks that keep other accounts and sites out."""
 
 import hmac
 import ipaddress
+import os
 import socket
 import ssl
+import sys
 from collections.abc import Sequence
 from enum import Enum, auto
 from http import HTTPStatus
@@ -11,12 +13,15 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from websockets import Subprotocol
 
 from streamd.config import Settings
 from streamd.errors import SettingsError, one_line
+from streamd.server.accounts import Accounts
 
 _SCHEMES = ("bearer", "token")
+_ROOT_UID = 0
 
 
 class Needs(Enum):
@@ -99,12 +104,31 @@ class Access:
         self._hosts = {"localhost", settings.host.lower(), *(hostname(host) for host in settings.allowed_hosts)}
         if not is_loopback(settings.host):
             self._hosts.add(socket.gethostname().lower())
+        is_private = sys.platform == "linux" and not (self._token or settings.allow_anonymous)
+        self._accounts = Accounts() if is_private else None
 
-    def viewer_key(self, room: str) -> str:
-        """Empty where there is no token. Daemons that share a token agree on it, with nothing stored."""
-        return hmac.digest(self._token, b"viewer:" + room.encode(), "sha256")[:16].hex() if self._token else ""
+    async def check_account(self, request: HTTPConnection) -> Refusal | None:
+        """With no token, rooms are for the daemon's own user and root, who could read their file anyway."""
+        if self._accounts is None:
+            return None
+        client, server = request.scope["client"], request.scope["server"]
+        uid = await self._accounts.uid_of(client, server) if client and server else None
+        if uid in (os.geteuid(), _ROOT_UID):
+            return None
+        cause = "it cannot tell which account this is" if uid is None else "this is another account"
+        message = f"a daemon with no token opens rooms only to its own user, and {cause}; set a token in STREAMD_TOKEN"
+        return Refusal(HTTPStatus.FORBIDDEN, "account", message)
 
-    def check(self, headers: Headers, query: str, needs: Needs, room: str | None = None) -> Refusal | None:
+    def viewer_key(self, room: str, salt: str) -> str:
+        """Empty where there is no token. No name holds a line break, so no other room and salt give this key."""
+        subject = f"viewer:{room}\n{salt}" if salt else f"viewer:{room}"
+        return hmac.digest(self._token, subject.encode(), "sha256")[:16].hex() if self._token else ""
+
+    def has_viewer_key(self, offered: Sequence[str], room: str, salt: str) -> bool:
+        return bool(self._token) and _among(self.viewer_key(room, salt).encode(), offered)
+
+    def check(self, headers: Headers, query: str, needs: Needs) -> Refusal | None:
+        """A refusal with the status 401 is the only one that a viewer's key can overcome."""
         hosts = [host.lower() for host in headers.getlist("Host")]
         # A page can point its own name at this machine. It cannot do that with an address, nor guess a token.
         if not self._token and not all(name in self._hosts or _address(name) for name in map(hostname, hosts)):
@@ -112,20 +136,16 @@ class Access:
         own = {f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts}
         if not {origin.lower() for origin in headers.getlist("Origin")} <= own | self.origins:
             return Refusal(HTTPStatus.FORBIDDEN, "origin", "this Origin is not allowed; add it to allowed_origins")
-        if not self._opens(headers, query, needs, room):
+        if not self._opens(headers, query, needs):
             message = "the token is missing or wrong; send 'Authorization: Bearer TOKEN' or ?token=TOKEN"
             return Refusal(HTTPStatus.UNAUTHORIZED, "token", message)
         return None
 
-    def _opens(self, headers: Headers, query: str, needs: Needs, room: str | None) -> bool:
+    def _opens(self, headers: Headers, query: str, needs: Needs) -> bool:
         accepted = [self._token] if self._token else []
         if needs is Needs.METRICS_TOKEN and self._metrics_token:
             accepted.append(self._metrics_token)
         if needs is Needs.NOTHING or not accepted:
             return True
         offered = _offered_tokens(headers, query)
-        if any(_among(secret, offered) for secret in accepted):
-            return True
-        if needs is Needs.ROOM_KEY and room is not None:
-            return _among(self.viewer_key(room).encode(), [value for name, value in parse_qsl(query) if name == "key"])
-        return False
+        return any(_among(secret, offered) for secret in accepted)

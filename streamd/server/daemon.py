@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any
 
 from starlette.types import ASGIApp
 
@@ -11,7 +10,7 @@ from streamd.config import Settings
 from streamd.engine.driver import Driver
 from streamd.engine.loading import load
 from streamd.engine.threads import in_background
-from streamd.server.access import tls_context
+from streamd.server.access import is_loopback, tls_context
 from streamd.server.listener import Listeners
 from streamd.server.local_speaker import caption_microphone
 from streamd.server.routes import App
@@ -22,8 +21,11 @@ from streamd.urls import STREAM_PATH
 
 log = logging.getLogger(__name__)
 
-_REVISING_S = 15  # After a stop, streams wait this long for the second pass, and then end without it.
-_DRAIN_S = 20  # Service managers allow 30 s.
+# Each part of a shutdown ends this long before `stop_timeout_s` is up, when a service manager kills the process.
+_REVISIONS_MARGIN_S = 4  # Streams then end without the revisions that they wait for.
+_MICROPHONE_MARGIN_S = 3
+_STREAMS_MARGIN_S = 2  # What is left is for storing the captions that are held in memory, and telling the viewers.
+_EXIT_MARGIN_S = 0.5
 _ANSWER_S = 2
 
 
@@ -31,7 +33,7 @@ class Daemon:
     def __init__(self, settings: Settings, microphone_room: str | None = None) -> None:
         self._settings, self._microphone_room = settings, microphone_room
         self._tls, self._service = tls_context(settings), Service(settings)
-        self._listeners = Listeners(settings.host)
+        self._listeners, self._wyoming_host = Listeners(settings.host), settings.wyoming_host or settings.host
         self._uploads = Uploads(self._service)
         self._app = App(self._service, self._listeners, self._uploads)
         check_wyoming_settings(settings)
@@ -43,7 +45,8 @@ class Daemon:
     async def run(self) -> None:
         """Serve until `stop`. Raises if the model cannot be loaded or a worker is lost."""
         settings, service = self._settings, self._service
-        endings: list[asyncio.Future[Any]] = [asyncio.ensure_future(service.stopping.wait())]
+        stopping = asyncio.ensure_future(service.stopping.wait())
+        chores: list[asyncio.Task[None]] = []  # Each ends by itself once the daemon is stopping.
         _allow_open_files()
         try:
             address = await self._listen(self._app, settings.port)
@@ -51,9 +54,11 @@ class Daemon:
                 sherpa_address = await self._listen(self._app.sherpa_only, settings.sherpa_port)
                 log.info("sherpa-onnx clients can use ws%s", sherpa_address)
             wyoming_port = await self._listen_for_wyoming()
+            if not (settings.secret or is_loopback(settings.host)):
+                log.warning("there is no token, so anyone who reaches this machine can read and delete every room")
             await service.rooms.start()
             loading = in_background(lambda: load(settings))
-            await asyncio.wait([loading, *endings], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)
             if not loading.done():
                 return
             service.driver = driver = Driver(loaded := loading.result(), settings, service.metrics)
@@ -62,40 +67,52 @@ class Daemon:
             if loaded.slots > 1:
                 in_background(loaded.model.claim_memory)
             if self._microphone_room is not None:
-                endings.append(asyncio.create_task(caption_microphone(service, self._microphone_room)))
+                chores.append(asyncio.create_task(caption_microphone(service, self._microphone_room)))
             if wyoming_port is not None and settings.wyoming_mdns:
                 from streamd.server.wyoming.discovery import announce
 
-                endings.append(asyncio.create_task(announce(settings.host, wyoming_port, service.stopping)))
+                chores.append(asyncio.create_task(announce(self._wyoming_host, wyoming_port, service.stopping)))
             log.info("for live captions, open http%s/", address.replace("0.0.0.0", "localhost"))
             log.info("ready at ws%s%s", address, STREAM_PATH, extra={"fields": {"max_streams": driver.capacity}})
-            await asyncio.wait([service.driver.failure, endings[0]], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([service.driver.failure, stopping], return_when=asyncio.FIRST_COMPLETED)
             if service.driver.failure.done():
                 raise service.driver.failure.result()
-            await asyncio.gather(*endings[1:])
         finally:
-            self._listeners.close()
-            if service.driver:
-                asyncio.get_running_loop().call_later(_REVISING_S, service.driver.stop_revising)
-            await service.drain(_DRAIN_S)
-            await self._uploads.drain(_ANSWER_S)
+            await self._shut_down(chores)
+
+    async def _shut_down(self, chores: list[asyncio.Task[None]]) -> None:
+        """Finals come first, and revisions get the time that they leave."""
+        service, loop, allowed_s = self._service, asyncio.get_running_loop(), self._settings.stop_timeout_s
+        killed_at = loop.time() + allowed_s
+        self.stop()
+        self._listeners.close()
+        if service.driver:
+            loop.call_at(killed_at - _REVISIONS_MARGIN_S, service.driver.stop_revising)
+        try:
+            async with asyncio.timeout_at(killed_at - _EXIT_MARGIN_S):
+                if chores:
+                    await asyncio.wait(chores, timeout=allowed_s - _MICROPHONE_MARGIN_S)
+                await service.drain(killed_at - _STREAMS_MARGIN_S - loop.time())
+                await self._uploads.drain(_ANSWER_S)
+        except TimeoutError:
+            log.error("the shutdown did not finish within stop_timeout_s, which is %g s", allowed_s)
 
     async def _listen(self, app: ASGIApp, port: int) -> str:
         """Returns the address, less the `ws` or `http` that its scheme begins with."""
         port = await self._listeners.serve_http(app, port, self._tls)
-        return f"{'s' if self._tls else ''}://{self._authority(port)}"
+        return f"{'s' if self._tls else ''}://{_authority(self._settings.host, port)}"
 
     async def _listen_for_wyoming(self) -> int | None:
         if self._settings.wyoming_port is None:
             return None
         protocol = Wyoming(self._service, self._listeners).protocol
-        port = await self._listeners.serve(protocol, self._settings.wyoming_port, None)
-        log.info("Home Assistant can use Wyoming at tcp://%s", self._authority(port))
+        port = await self._listeners.serve(protocol, self._wyoming_host, self._settings.wyoming_port, None)
+        log.info("Home Assistant can use Wyoming at tcp://%s", _authority(self._wyoming_host, port))
         return port
 
-    def _authority(self, port: int) -> str:
-        host = self._settings.host
-        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _allow_open_files() -> None:

@@ -86,8 +86,11 @@ AnyRoute = Http | Socket | Post
 class Gate:
     """One route as an ASGI application."""
 
-    def __init__(self, route: AnyRoute, service: Service, access: Access, listeners: Listeners) -> None:
+    def __init__(
+        self, route: AnyRoute, service: Service, access: Access, listeners: Listeners, *, opens_rooms: bool = False
+    ) -> None:
         self._route, self._service, self._access, self._listeners = route, service, access, listeners
+        self._opens_rooms = opens_rooms
 
     def as_route(self) -> BaseRoute:
         if isinstance(self._route, Socket):
@@ -98,7 +101,7 @@ class Gate:
         request: Any = Request(scope, receive) if scope["type"] == "http" else HTTPConnection(scope)
         link: WebSocketLink | None = scope["state"].get("link")
         try:
-            answer = self._check(request) or await self._handle(request, link, send)
+            answer = await self._check(request) or await self._handle(request, link, send)
         except (LinkLostError, ClientDisconnect):
             return
         except RefusedError as error:
@@ -121,16 +124,30 @@ class Gate:
         except Exception:
             log.exception("a request failed")
 
-    def _check(self, request: HTTPConnection) -> Refusal | None:
+    async def _check(self, request: HTTPConnection) -> Refusal | None:
         parameters, limit = request.path_params, self._service.settings.max_connections
         if "room" in parameters:
             parameters["room"] = room_name(parameters["room"], quoted=True)
-        if refusal := self._access.check(request.headers, query_of(request), self._route.needs, parameters.get("room")):
+        refusal = self._access.check(request.headers, query_of(request), self._route.needs)
+        if refusal and not (refusal.status is HTTPStatus.UNAUTHORIZED and await self._admit_by_key(request)):
+            return refusal
+        if self._opens_rooms and (refusal := await self._access.check_account(request)):
             return refusal
         if isinstance(self._route, Socket) and self._listeners.connections > limit:
             message = f"over {limit} connections are open; try again soon"
             return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "connections", message)
         return None
+
+    async def _admit_by_key(self, request: HTTPConnection) -> bool:
+        """Raises `StorageError` while there is no telling whether a key has been withdrawn."""
+        if self._route.needs is not Needs.ROOM_KEY or not (keys := request.query_params.getlist("key")):
+            return False
+        room = request.path_params["room"]
+        salt = await self._service.rooms.key_salt(room)
+        if not self._access.has_viewer_key(keys, room, salt):
+            return False
+        request.state.key_salt = salt  # The room dismisses this viewer when its salt changes.
+        return True
 
     async def _handle(self, request: Request, link: WebSocketLink | None, send: Send) -> Response | None:
         if isinstance(self._route, Http):

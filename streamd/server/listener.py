@@ -55,11 +55,13 @@ class Listeners:
             h11_max_incomplete_event_size=MAX_HEAD_BYTES,
         )
         state = ServerState()
-        return await self.serve(lambda: _Http(config, state, self), port, tls)
+        return await self.serve(lambda: _Http(config, state, self), self._host, port, tls)
 
-    async def serve(self, protocol: Callable[[], asyncio.Protocol], port: int, tls: ssl.SSLContext | None) -> int:
+    async def serve(
+        self, protocol: Callable[[], asyncio.Protocol], host: str, port: int, tls: ssl.SSLContext | None
+    ) -> int:
         """Returns the port, which the system chooses if 0 was asked for."""
-        loop, host = asyncio.get_running_loop(), self._host
+        loop = asyncio.get_running_loop()
         try:
             server = await loop.create_server(
                 protocol, host, port, backlog=_BACKLOG, ssl=tls, ssl_handshake_timeout=_HEAD_S if tls else None
@@ -67,7 +69,7 @@ class Listeners:
         except (OSError, UnicodeError) as error:
             number = getattr(error, "errno", None) or 0
             reason = os.strerror(number) if number > 0 else error
-            raise ServerError(f"cannot listen on {host}:{port} ({reason}); try another --host or --port") from error
+            raise ServerError(f"cannot listen on {host}:{port} ({reason}); try another host or port") from error
         self._servers.append(server)
         return int(server.sockets[0].getsockname()[1])
 

@@ -1,8 +1,11 @@
 """The daemon's routes, as one ASGI application."""
 
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from urllib.parse import urlencode
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -11,16 +14,18 @@ from starlette.responses import Response
 from starlette.routing import Match, Route, Router
 from starlette.types import Receive, Scope, Send
 
+from streamd.errors import StreamdError
 from streamd.server import web
 from streamd.server.access import Access, Needs
 from streamd.server.adapter import Adapter
 from streamd.server.compat import deepgram, deepgram_request, openai, sherpa
-from streamd.server.gate import AnyRoute, Gate, Http, Socket
+from streamd.server.gate import AnyRoute, Gate, Http, RefusedError, Socket
 from streamd.server.listener import Listeners
-from streamd.server.protocol import query_of
+from streamd.server.protocol import parse_query, query_of, query_pairs
 from streamd.server.responses import respond
 from streamd.server.rooms.routes import room_routes
 from streamd.server.service import Service
+from streamd.server.sharing import renew_key
 from streamd.server.uploads.deepgram import deepgram_route
 from streamd.server.uploads.openai import openai_routes
 from streamd.server.uploads.queue import Uploads
@@ -30,25 +35,36 @@ from streamd.urls import STREAM_PATH
 _SOCKET_PATHS = (STREAM_PATH, deepgram_request.PATH, openai.PATH, sherpa.PATH)
 
 
+def _with_key_apart(query: str) -> str:
+    """Another account's `resume` key is replaced by its digest, so that it never finds a stream that has a room."""
+    with suppress(StreamdError):  # The stream itself refuses a bad query.
+        if key := parse_query(query).resume:
+            digest = hashlib.sha256(key.encode()).hexdigest()
+            return urlencode([(name, digest if name == "resume" else value) for name, value in query_pairs(query)])
+    return query
+
+
 class App:
     def __init__(self, service: Service, listeners: Listeners, uploads: Uploads) -> None:
         self._service = service
-        access = Access(service.settings)
+        self._access = access = Access(service.settings)
         posted = [*openai_routes(uploads), deepgram_route(uploads)]
+        renewal = Http("/v1/rooms/{room:path}/key", partial(renew_key, service, access), ["POST"])
+        rooms = [*room_routes(service, access), renewal]
         routes: list[AnyRoute] = [
             Socket(STREAM_PATH, self._native),
             Socket(deepgram_request.PATH, partial(self._compatible, deepgram.live), refuse=deepgram_request.refusal),
             Socket(openai.PATH, partial(self._compatible, openai.Realtime)),
             Socket(sherpa.PATH, partial(self._compatible, sherpa.Sherpa)),
             *posted,
-            *room_routes(service, access),
+            *rooms,
             *(Http(path, web.page, needs=Needs.NOTHING) for path in web.PATHS),
             Http("/healthz", self._health, needs=Needs.NOTHING),
             Http("/readyz", self._readiness, needs=Needs.NOTHING),
             Http("/metrics", self._metrics, needs=Needs.METRICS_TOKEN),
             *(Http(path, self._not_upgraded) for path in _SOCKET_PATHS),
         ]
-        self._routes = [Gate(route, service, access, listeners).as_route() for route in routes]
+        self._routes = [Gate(each, service, access, listeners, opens_rooms=each in rooms).as_route() for each in routes]
         unmatched = Gate(Http("/{path:path}", self._unmatched), service, access, listeners)
         # A route for every method comes last, so that a wrong method is checked and answered like any other request.
         self._router = Router([*self._routes, Route("/{path:path}", unmatched)], False, default=unmatched)
@@ -67,8 +83,13 @@ class App:
         await self._router({**scope, "path": sherpa.PATH}, receive, send)
 
     async def _native(self, request: HTTPConnection, link: WebSocketLink) -> None:
+        query, given = query_of(request), {name for name, value in request.query_params.multi_items() if value}
+        if given & {"room", "resume"} and (refusal := await self._access.check_account(request)):
+            if "room" in given:
+                raise RefusedError(*refusal)
+            query = _with_key_apart(query)
         link.accept()
-        await self._service.serve_native(link, query_of(request))
+        await self._service.serve_native(link, query)
 
     async def _compatible(
         self, protocol: Callable[[str, Headers], Adapter], request: HTTPConnection, link: WebSocketLink

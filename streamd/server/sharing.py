@@ -1,4 +1,4 @@
-"""/v1/share: the links and the QR code that bring viewers to a room."""
+"""The key, the links and the QR code that bring viewers to a room."""
 
 import json
 import re
@@ -42,15 +42,24 @@ def _is_local(host: str) -> bool:
 
 
 async def share(service: Service, access: Access, request: Request) -> Response:
+    return await _links(service, access, request, room_name(request.query_params.get("room", "")))
+
+
+async def renew_key(service: Service, access: Access, request: Request) -> Response:
+    room = request.path_params["room"]
+    await service.rooms.renew_key(room)
+    return await _links(service, access, request, room)
+
+
+async def _links(service: Service, access: Access, request: Request, room: str) -> Response:
     settings, headers = service.settings, request.headers
-    room = room_name(request.query_params.get("room", ""))
     scheme = "https" if settings.tls_cert or "https" in headers.getlist("X-Forwarded-Proto") else "http"
     host, warning = headers.get("Host", "localhost")[:_MAX_HOST_CHARACTERS], None
     # The speaker opens localhost, because browsers give the microphone only to secure pages. Phones cannot.
     if not settings.public_url and _is_local(host) and (family := _EVERY_ADDRESS.get(settings.host)):
         host, warning = address_for_viewers(host, request.scope["server"], this_machine(family))
     base = (settings.public_url or f"{scheme}://{host}").rstrip("/")
-    key = access.viewer_key(room)
+    key = access.viewer_key(room, await service.rooms.key_salt(room)) if settings.secret else ""
     query = f"?key={key}" if key else ""
     links = {page: f"{base}/{page}/{quote(room, safe='')}{query}" for page in ("watch", "overlay")}
     code = segno.make(links["watch"], micro=False).svg_data_uri(border=2, light="#fff", omitsize=True)

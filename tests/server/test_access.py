@@ -56,7 +56,7 @@ def test_each_protocols_way_to_send_the_token(headers):
 @pytest.mark.parametrize("token", ["sesame", None])
 def test_the_metrics_token_opens_metrics_and_nothing_else(token):
     def opened(query):
-        return {needs for needs in Needs if not access.check(Headers(), query, needs, "talk")}
+        return {needs for needs in Needs if not access.check(Headers(), query, needs)}
 
     access = Access(Settings(token=token, metrics_token="gauge"))
     assert opened("token=gauge") - opened("") == {Needs.METRICS_TOKEN}

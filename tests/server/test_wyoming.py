@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import re
+from urllib.parse import urlsplit
 
 import numpy as np
+import psutil
 import pytest
 import soxr
 from services import eventually, free_port
 from serving import FIRST, SECOND, daemon_here, reaches, spoken
-from support import RATE, cut, pcm
+from support import RATE, ROOT, cut, pcm
 from wyoming.asr import Transcribe, Transcript
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
 from wyoming.client import AsyncTcpClient
@@ -18,8 +21,10 @@ from zeroconf import IPVersion
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncZeroconf
 
 from streamd import Settings, StreamdError
+from streamd.measure.local_daemon import local_daemon
 from streamd.server.daemon import Daemon
 from streamd.server.wyoming.discovery import SERVICE_TYPE
+from streamd.server.wyoming.server import check_wyoming_settings
 from streamd.server.wyoming.utterance import options_for
 
 PORT = free_port()
@@ -93,14 +98,53 @@ def test_a_houses_names_become_terms_up_to_the_limit():
 
 
 def test_a_token_does_not_open_it_to_other_machines():
-    with pytest.raises(StreamdError, match="allow-anonymous"):
+    with pytest.raises(StreamdError, match=r"--wyoming-host 0\.0\.0\.0"):
         Daemon(Settings(host="0.0.0.0", token="sesame", wyoming_port=0))
 
 
-async def test_it_is_announced_only_if_asked_and_the_larger_model_writes(daemon, tmp_path):
+@pytest.mark.parametrize(
+    "consent",
+    [
+        {"wyoming_host": "0.0.0.0"},
+        {"wyoming_host": "0.0.0.0", "host": "0.0.0.0", "token": "sesame"},
+        {"allow_anonymous": True, "host": "0.0.0.0"},
+    ],
+)
+def test_naming_its_address_is_consent_to_serve_it(consent):
+    check_wyoming_settings(Settings(wyoming_port=0, **consent))
+
+
+def test_its_address_is_no_consent_to_anything_else():
+    with pytest.raises(StreamdError, match="STREAMD_TOKEN"):
+        Daemon(Settings(host="0.0.0.0", wyoming_host="0.0.0.0", wyoming_port=0))
+    with pytest.raises(StreamdError, match="wyoming_host needs wyoming_port"):
+        Daemon(Settings(wyoming_host="0.0.0.0"))
+
+
+async def test_the_manuals_command_opens_wyoming_alone():
+    """A second loopback address stands for the network."""
+    manual, port = (ROOT / "docs" / "compatibility.md").read_text(encoding="utf-8"), free_port()
+    (flags,) = set(re.findall(r"streamd serve (.*--wyoming-port \d+)", manual))
+    flags = flags.replace("0.0.0.0", "127.0.0.2").replace("10300", str(port))
+    async with local_daemon(["--model", "scripted", *flags.split()]) as daemon:
+        async with AsyncTcpClient("127.0.0.2", port) as client:
+            assert (await say(client, pcm(spoken(FIRST)))).data["text"] == FIRST
+        sockets = psutil.Process(daemon.process.pid).net_connections()
+        listening = {tuple(each.laddr) for each in sockets if each.status == psutil.CONN_LISTEN}
+        assert listening == {("127.0.0.2", port), ("127.0.0.1", urlsplit(daemon.url).port)}
+
+
+def test_no_documented_command_does_without_a_token():
+    files = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "deploy").iterdir()]
+    opening = r"serve [^`\n]*--allow-anonymous|STREAMD_ALLOW_ANONYMOUS"
+    assert not [file.name for file in files if re.search(opening, file.read_text(encoding="utf-8"))]
+
+
+@pytest.mark.parametrize("host", [None, "127.0.0.2"])
+async def test_it_is_announced_only_if_asked_and_the_larger_model_writes(daemon, tmp_path, host):
     """A daemon on loopback announces itself on loopback alone."""
     port, names = free_port(), set()
-    settings = {"wyoming_port": port, "wyoming_mdns": True, "refine_model": "scripted?upper=true"}
+    settings = {"wyoming_host": host, "wyoming_port": port, "wyoming_mdns": True, "refine_model": "scripted?upper=true"}
     async with daemon_here(tmp_path, **settings), AsyncZeroconf(["127.0.0.1"], ip_version=IPVersion.V4Only) as mdns:
         async with AsyncServiceBrowser(mdns.zeroconf, SERVICE_TYPE, [lambda name, **_: names.add(name)]):
             name = await eventually(lambda: next((name for name in names if f"-{port}." in name), None))

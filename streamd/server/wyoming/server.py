@@ -29,11 +29,12 @@ log = logging.getLogger(__name__)
 
 def check_wyoming_settings(settings: Settings) -> None:
     if settings.wyoming_port is None:
-        if settings.wyoming_mdns:
-            raise SettingsError("wyoming_mdns needs wyoming_port")
-    elif not (settings.allow_anonymous or is_loopback(settings.host)):
+        if settings.wyoming_host or settings.wyoming_mdns:
+            raise SettingsError(f"{'wyoming_host' if settings.wyoming_host else 'wyoming_mdns'} needs wyoming_port")
+    elif not (settings.wyoming_host or settings.allow_anonymous or is_loopback(settings.host)):
         raise SettingsError(
-            f"Wyoming has no token, so any machine that reaches {settings.host} could use it: pass --allow-anonymous"
+            f"Wyoming has no token, so any machine that reaches {settings.host} could use it: "
+            f"to allow that, pass --wyoming-host {settings.host}"
         )
 
 
