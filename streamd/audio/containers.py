@@ -12,6 +12,7 @@ import numpy as np
 
 from streamd.audio import Floats
 from streamd.audio.frames import MAX_RATE, MIN_RATE, Clock, converted
+from streamd.audio.length import reaches
 from streamd.audio.ogg import Chain
 from streamd.audio.signatures import container_name, mp3_end, ogg_is_whole, wav_end
 from streamd.audio.source import Source
@@ -78,6 +79,20 @@ class Recording:
         """Blocks of [samples, channels]."""
         yield from converted(self._timed_frames(), self.channels)
         self._raise_fault()
+
+    def outlasts(self, seconds: float) -> bool:
+        """Whether a seekable file surely lasts longer than this. Its header must say so, and its packets agree."""
+        if (self.duration_s or 0) <= seconds:
+            return False
+        position = self._source.tell()
+        try:
+            self._source.seek(0)
+            with self._open(self._source) as whole:
+                return reaches(whole, _chosen_track(whole, self._wanted_track), seconds)
+        except (AudioError, av.FFmpegError):
+            return False
+        finally:
+            self._source.seek(position)
 
     def _open(self, source: Source | Chain) -> av.container.InputContainer:
         # A playlist names other files and hosts; with no protocol allowed, none is opened.

@@ -1,6 +1,7 @@
 """Decodes a spooled upload on a thread, a few seconds at a time."""
 
 import asyncio
+import io
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
@@ -14,6 +15,11 @@ from streamd.server.channels import check_channels
 
 MAX_UPLOAD_HOURS = 24  # A small file can hold days of audio, and an upload's words are all kept until it is answered.
 _BLOCK_SAMPLES = 4 * SAMPLE_RATE
+
+
+def _refuse_if(too_long: bool) -> None:
+    if too_long:
+        raise AudioError(f"it is too long: the limit is {MAX_UPLOAD_HOURS} hours, over all its channels")
 
 
 class UploadedAudio:
@@ -44,12 +50,15 @@ class UploadedAudio:
         self._thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closing))
 
+    @property
+    def _longest_s(self) -> float:
+        return MAX_UPLOAD_HOURS * 3_600 / self.channels
+
     def _decode(self) -> Generator[Floats, None, None]:
         try:
             for block in gathered(self._source(), _BLOCK_SAMPLES):
                 self.samples += len(block)
-                if self.samples * self.channels > MAX_UPLOAD_HOURS * 3_600 * SAMPLE_RATE:
-                    raise AudioError(f"it is too long: the limit is {MAX_UPLOAD_HOURS} hours, over all its channels")
+                _refuse_if(self.samples > self._longest_s * SAMPLE_RATE)
                 yield block.reshape(len(block), self.channels)
             if not self.samples:
                 raise AudioError("it is empty")
@@ -57,11 +66,13 @@ class UploadedAudio:
             raise AudioError(f"cannot read the upload: {error}") from None
 
     def _source(self) -> Iterator[Floats]:
+        size = self._file.seek(0, io.SEEK_END)
         self._file.seek(0)
         is_container = container_name(self._file.read(HEAD_BYTES))
         self._file.seek(0)
         if self._raw and not is_container:
             self._count(self._raw.channels)
+            _refuse_if(size > self._longest_s * self._raw.bytes_per_second)
             decoder = PcmDecoder(self._raw, separate=self._separate)
             while data := self._file.read(self._raw.bytes_per_second):
                 yield decoder.push(data)
@@ -69,6 +80,7 @@ class UploadedAudio:
         else:
             with Recording(self._file) as recording:
                 self._count(recording.channels)
+                _refuse_if(recording.outlasts(self._longest_s))
                 yield from recording.separate() if self._separate else recording
 
     def _count(self, channels: int) -> None:
