@@ -10,6 +10,7 @@ from http import HTTPStatus
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from websockets import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 
@@ -28,6 +29,7 @@ RETRY_S = 5
 
 _WORD_MARGIN_S = 0.5  # A final's times may miss the edges of its speech by this much.
 _LOST_S = 1.0  # Less speech than this outside every final is a wrong word, not lost audio.
+_WORD_S = 0.25  # A voiced sound that is shorter than this, and that no final accounts for, is a click or a breath.
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Call:
         self.speech_s = array("d")  # Each voiced frame in turn waited this long for the first result that covers it.
         self.partial_s, self.final_s = array("d"), array("d")
         self.gaps_s = 0.0
-        self._spans: list[tuple[float, float]] = []
+        self._spans: list[tuple[float, float, int]] = []  # A final's start and end, and the voiced frames covered then.
         # These hold plain tuples, which the garbage collector need not visit while the schedule runs.
         self.shown: list[tuple[float, str, str | None]] = []  # The time, the text, and a partial's stable text.
         self.finals: dict[int, tuple[float, str]] = {}  # Each segment's time of arrival, and its newest text.
@@ -148,10 +150,10 @@ class Call:
         self.shown.append((at_s, final.text, None))
         if final.segment is not None:
             self.finals[final.segment] = (at_s, final.text)
+        self._cover(at_s, self._last_frame(final) + round(_WORD_MARGIN_S / FRAME_S))
         if final.text:
             self.final_s.append(at_s - self.due_s[self._last_frame(final)])
-            self._spans.append((final.start_s, final.end_s))
-        self._cover(at_s, self._last_frame(final) + round(_WORD_MARGIN_S / FRAME_S))
+            self._spans.append((final.start_s, final.end_s, len(self.speech_s)))
 
     def _take_revision(self, at_s: float, revision: Result) -> None:
         if revision.segment not in self.finals:
@@ -170,12 +172,28 @@ class Call:
         if self.is_scored:
             self._cover(self.lasted_s, self.script.frames)
 
+    def speech_waits(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """When each frame of speech was due, and how long it waited for the first result that covers it.
+
+        A server owes no result for a wordless sound, which would seem to wait until the next sentence. A sound that is
+        long enough to be a word is charged in full, because the server may have lost it.
+        """
+        voiced = self.script.voiced[: len(self.speech_s)]
+        times_s, charged = voiced * FRAME_S, np.zeros(len(voiced), bool)
+        for start_s, end_s, covered in self._spans:
+            first, last = np.searchsorted(times_s, [start_s - _WORD_MARGIN_S, end_s + _WORD_MARGIN_S])
+            charged[first : min(last, covered)] = True
+        stray = np.flatnonzero(~charged)
+        for sound in np.split(stray, np.flatnonzero(np.diff(times_s[stray]) > _WORD_MARGIN_S) + 1):
+            charged[sound] = len(sound) * FRAME_S >= _WORD_S
+        return self.due_s[voiced[charged]], np.array(self.speech_s)[charged]
+
     def lost_s(self) -> float:
         """Gaps that the server reported, and stretches of speech that no final accounts for."""
         if not self.is_scored:
             return self.gaps_s
         times_s, reached_s, lost_s = self.script.voiced * FRAME_S, -np.inf, 0.0
-        for start_s, end_s in [*sorted(self._spans), (np.inf, np.inf)]:
+        for start_s, end_s, _ in [*sorted(self._spans), (np.inf, np.inf, 0)]:
             first, last = np.searchsorted(times_s, [reached_s + _WORD_MARGIN_S, start_s - _WORD_MARGIN_S])
             if (unheard_s := (last - first) * FRAME_S) >= _LOST_S:
                 lost_s += unheard_s

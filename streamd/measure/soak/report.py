@@ -87,6 +87,7 @@ def _other_figures(result: Figures) -> Rows:
     return [
         *rows,
         ["flicker", _amount(result["flicker"], "words erased per word")],
+        ["wordless sounds", _amount(result["wordless_s"], "s, left out of the speech delay")],
         ["server CPU", _amount((result["cpu"] or {}).get("cores"), "cores")],
         ["server memory", _amount((result["memory"] or {}).get("peak_mb"), "MB at most")],
         ["GPU memory", _amount((result["gpu_memory"] or {}).get("peak_mb"), "MB at most")],

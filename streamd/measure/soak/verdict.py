@@ -73,8 +73,10 @@ def summarise(run: Run) -> Figures:
             viewing = call.viewing()
             tally.add(viewing, call.script.reference(viewing.text), call.script.language, call.script.words())
     scores = tally.summary()
-    sent_s = [call.began_s - run.began_s + call.due_s[call.script.voiced[: len(call.speech_s)]] for call in calls]
-    delays_s = np.concatenate([call.speech_s for call in calls])
+    waits = [call.speech_waits() for call in calls]
+    sent_s = [call.began_s - run.began_s + due_s for call, (due_s, _) in zip(calls, waits, strict=True)]
+    delays_s = np.concatenate([waits_s for _, waits_s in waits])
+    wordless_frames = sum(len(call.speech_s) for call in calls) - len(delays_s)
     refusals_s = [call.lasted_s for call in calls if call.outcome == "refused"]
     attempts: list[Call | Upload] = [*calls, *run.uploads]
     failures = Counter(attempt.reason for attempt in attempts if attempt.outcome == "failed")
@@ -92,6 +94,7 @@ def summarise(run: Run) -> Figures:
         "revisions": _revisions(run) if run.plan.revisions else None,
         "uploads": _uploads(run) if run.plan.uploads else None,
         "lost_audio_s": round(sum(call.lost_s() for call in calls), 2),
+        "wordless_s": round(wordless_frames * FRAME_S, 2),
         "connections": _outcomes(calls),
         "failures": dict(failures.most_common(_REASONS_SHOWN)),
         "slowest_refusal_s": round(max(refusals_s), 3) if refusals_s else None,
