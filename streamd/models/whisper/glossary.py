@@ -1,9 +1,9 @@
 """A list of terms as tokens and as letters, and which of them resemble what the decoder wrote."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import pairwise
+from functools import lru_cache, partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,15 @@ from rapidfuzz.distance import Indel
 
 from streamd.models.whisper.requests import MAX_ASKED, Ints, Prediction
 from streamd.models.whisper.vocabulary import Vocabulary
-from streamd.models.words import Token, TokenWord, letters_of, split_words
+from streamd.models.words import Token, letters_of, split_words
+from streamd.text.scripts import UNSPACED_UTF8
 
 _SPARE_WORDS = 2  # A term may have been heard as this many more words than it has.
 _ALIKE = 0.6  # Words that share this much of their spelling with a term suggest it.
 _SUGGESTS = 0.02  # So does a token that leads into the term, when it has this chance.
 TRIALS = 3  # At one word.
-_REMEMBERED = 4_096  # Spellings whose nearest terms are kept.
+_REMEMBERED = 1_024  # Spellings whose nearest terms are kept.
+_STOP = -1  # It stands for the end of a spelling, and for any token that is not asked about.
 
 
 class Spelling(NamedTuple):
@@ -28,81 +30,90 @@ class Spelling(NamedTuple):
     tokens: list[int]
 
 
-@dataclass
-class _Branch:
-    """A node of the tree of the terms' tokens."""
+def _alike(terms: Sequence[str], letters: str) -> list[tuple[float, int]]:
+    """The terms that are spelt like this, each with how alike it is."""
+    found = process.extract(letters, terms, scorer=Indel.normalized_similarity, score_cutoff=_ALIKE, limit=TRIALS)
+    return [(likeness, index) for _, likeness, index in found]
 
-    children: dict[int, "_Branch"] = field(default_factory=dict)
-    terms: list[int] = field(default_factory=list)  # Those that pass through here.
-    places: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # Of the children, among the asked tokens.
+
+def _most_words_in(term: str) -> int:
+    """A bound that needs no tokens."""
+    return len(term) if re.search(UNSPACED_UTF8, term.encode(errors="replace")) else len(term.split())
 
 
 class Glossary:
-    """A list of terms, prepared for one vocabulary. Streams with the same terms share it."""
+    """One stream's terms, prepared for a vocabulary.
+
+    Any client may bring 200,000 tokens of terms, so they lie in one array, and the rest is worked out when needed.
+    Nothing here refers back to the glossary, so it is freed at once with its stream.
+    """
 
     def __init__(self, terms: Sequence[str], vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self.terms = [" ".join(term.split()) for term in terms if letters_of(term)]
-        self._letters = [letters_of(term) for term in self.terms]
-        self.spelling = lru_cache(maxsize=None)(self._spelling)
-        self.alike = lru_cache(maxsize=_REMEMBERED)(self._alike)
-        spellings = [
-            (index, self.spelling(index, capital)) for index in range(len(self.terms)) for capital in (False, True)
-        ]
-        by_depth = sorted((depth, token) for _, each in spellings for depth, token in enumerate(each.tokens))
-        asked = list(dict.fromkeys(token for _, token in by_depth))[: MAX_ASKED - len(vocabulary.marks)]
+        lettered = [(term, letters) for term in terms if (letters := letters_of(term))]
+        self.terms = [" ".join(term.split()) for term, _ in lettered]
+        self._letters = [letters for _, letters in lettered]
+        self.alike = lru_cache(maxsize=_REMEMBERED)(partial(_alike, self._letters))
+        self._index_tokens()
+        self.most_words = self._longest_in_words() + _SPARE_WORDS
+
+    def _index_tokens(self) -> None:
+        """Lay out two spellings of each term end to end, with each token given as its place among the asked ones."""
+        vocabulary, both = self._vocabulary, (False, True)
+        spellings = [[*self.spelling(index, each).tokens, _STOP] for index in range(len(self.terms)) for each in both]
+        lengths = np.fromiter(map(len, spellings), np.int64)
+        tokens = np.fromiter(chain.from_iterable(spellings), np.int64)
+        self._starts = np.cumsum(lengths) - lengths
+        depths = np.arange(len(tokens)) - np.repeat(self._starts, lengths)
+        # If there are too many tokens to ask about, those that come earliest in a term matter most.
+        distinct, numbers = np.unique(tokens, return_inverse=True)
+        earliest = np.full(len(distinct), len(tokens))
+        np.minimum.at(earliest, numbers, depths)
+        order = np.argsort(earliest, kind="stable")
+        order = order[distinct[order] != _STOP][: MAX_ASKED - len(vocabulary.marks)]
+        asked = distinct[order].tolist()
         self.asked: Ints = np.array([*asked, *vocabulary.marks], np.int64)
         self._places = {token: place for place, token in enumerate(asked)}
-        self._root = _Branch()
-        for index, spelling in spellings:
-            self._plant(index, spelling)
-        words = [[word.letters for word in self._words(self.spelling(index, False))] for index, _ in spellings[::2]]
-        self.most_words = max(map(len, words), default=0) + _SPARE_WORDS
-        self.pairs = {pair for each in words for pair in pairwise(each)}
+        places = np.full(len(distinct), _STOP, np.int16)
+        places[order] = np.arange(len(order))
+        self._spelt = places[numbers]
 
-    def _words(self, spelling: Spelling) -> list[TokenWord]:
-        return split_words([Token(token, self._vocabulary.pieces[token], 1, 0, 0) for token in spelling.tokens])
+    def _longest_in_words(self) -> int:
+        most = 0
+        for bound, index in sorted(((_most_words_in(term), at) for at, term in enumerate(self.terms)), reverse=True):
+            if bound <= most:
+                break
+            most = max(most, len(self._words(index)))
+        return most
 
-    def _spelling(self, index: int, capital: bool) -> Spelling:
+    def _words(self, index: int) -> list[str]:
+        """The letters of each word of a term, as the decoder's words are split."""
+        tokens = [Token(token, self._vocabulary.pieces[token], 1, 0, 0) for token in self.spelling(index, False).tokens]
+        return [word.letters for word in split_words(tokens)]
+
+    def spelling(self, index: int, capital: bool) -> Spelling:
         """A term in lower case takes a capital where the decoder wrote one. Any other is written as given."""
         text = self.terms[index]
         if capital and text.islower():
             text = text[0].upper() + text[1:]
         return Spelling(self.terms[index], text, self._letters[index], self._vocabulary.encode_word(text))
 
-    def _plant(self, index: int, spelling: Spelling) -> None:
-        branch = self._root
-        for token in spelling.tokens:
-            if token not in self._places:
-                return
-            if token not in branch.children:
-                branch.children[token] = _Branch()
-                branch.places = np.append(branch.places, self._places[token])
-            branch = branch.children[token]
-            branch.terms.append(index)
-
-    def _alike(self, letters: str) -> list[tuple[float, int]]:
-        """The terms that are spelt like this, each with how alike it is."""
-        scorer = Indel.normalized_similarity
-        found = process.extract(letters, self._letters, scorer=scorer, score_cutoff=_ALIKE, limit=TRIALS)
-        return [(likeness, index) for _, likeness, index in found]
+    def joins(self, first: str, second: str) -> bool:
+        """Whether words with these letters follow each other in some term."""
+        holders = (index for index, letters in enumerate(self._letters) if first + second in letters)
+        return any((first, second) in pairwise(self._words(index)) for index in holders)
 
     def runners_up(self, tokens: Sequence[Token], predictions: Sequence[Prediction]) -> Iterator[int]:
         """The terms that the decoder nearly wrote in place of these tokens."""
-        branch = self._root
-        for token, prediction in zip(tokens, predictions, strict=True):
-            for place in branch.places[prediction.asked_chances[branch.places] >= _SUGGESTS]:
-                if (other := int(self.asked[place])) != token.id:
-                    yield from branch.children[other].terms
-            if token.id not in branch.children:
+        spellings = np.arange(len(self._starts))  # These have agreed with every token so far.
+        for depth, (token, prediction) in enumerate(zip(tokens, predictions, strict=True)):
+            places = self._spelt[self._starts[spellings] + depth]
+            spellings, places = spellings[places != _STOP], places[places != _STOP]
+            agrees = places == self._places.get(token.id, _STOP)
+            yield from (spellings[~agrees & (prediction.asked_chances[places] >= _SUGGESTS)] // 2).tolist()
+            if not len(spellings := spellings[agrees]):
                 return
-            branch = branch.children[token.id]
 
     def chance_of(self, token: int, prediction: Prediction) -> float:
         """The most that this token's chance can be."""
         return float(prediction.asked_chances[self._places[token]]) if token in self._places else 1.0
-
-
-@lru_cache(maxsize=16)
-def shared_glossary(terms: tuple[str, ...], vocabulary: Vocabulary) -> Glossary:
-    return Glossary(terms, vocabulary)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Indel
 
-from streamd.models.whisper.glossary import TRIALS, Glossary, Spelling, shared_glossary
+from streamd.models.whisper.glossary import TRIALS, Glossary, Spelling
 from streamd.models.whisper.requests import Decode, Ints, Routine
 from streamd.models.whisper.search import Search
 from streamd.models.whisper.vocabulary import Vocabulary
@@ -71,7 +71,7 @@ class Terms:
 
     @cached_property
     def _glossary(self) -> Glossary:
-        return shared_glossary(self._terms, self._vocabulary)
+        return Glossary(self._terms, self._vocabulary)
 
     @property
     def asked(self) -> Ints:
@@ -81,7 +81,7 @@ class Terms:
     def keep_whole(self, words: Sequence[TokenWord], count: int) -> int:
         """The most words, up to `count`, that can settle without splitting a term."""
         least = max(0, count - self._glossary.most_words)
-        while least < count < len(words) and (words[count - 1].letters, words[count].letters) in self._glossary.pairs:
+        while least < count < len(words) and self._glossary.joins(words[count - 1].letters, words[count].letters):
             count -= 1
         return count
 
