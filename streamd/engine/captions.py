@@ -1,10 +1,12 @@
 """Turns a model's updates into `Partial` and `Final` events."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 from streamd.audio import SAMPLE_RATE
-from streamd.engine.cues import Draft
+from streamd.engine.cues import Draft, ScoredFinal
 from streamd.events import Final, Partial, Word
 from streamd.models.contract import Piece, Update
 from streamd.text.sentences import ends_clause, ends_sentence
@@ -43,7 +45,7 @@ def placed(pieces: Iterable[Piece], offset: int, floor: int, end: int) -> Iterat
     for piece in pieces:
         start = min(max(piece.start_sample + offset, floor), end)
         floor = min(max(piece.end_sample + offset, start), end)
-        yield Piece(piece.text, start, floor, piece.confidence)
+        yield replace(piece, start_sample=start, end_sample=floor)
 
 
 class Captions:
@@ -96,6 +98,8 @@ class Captions:
     def _close(self, language: str, audio_end: int) -> Final:
         words = words_of(self._stable)
         start, end = (words[0].start, words[-1].end) if words else (seconds(self._last_end), seconds(audio_end))
-        final = Final(self._segment, text_of(self._stable), start, end, language, words)
+        fields = (self._segment, text_of(self._stable), start, end, language, words)
+        doubts = [piece.no_speech_chance for piece in self._stable if piece.no_speech_chance is not None]
+        final = ScoredFinal(*fields, fmean(doubts)) if self._drafts and doubts else Final(*fields)
         self._segment, self._stable, self._shown = self._segment + 1, [], None
         return final

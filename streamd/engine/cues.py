@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 
-from streamd.events import Event, Partial, Word
+from streamd.events import Event, Final, Partial, Word
 
 
 @dataclass(frozen=True, slots=True)
 class Draft(Partial):
     words: tuple[Word, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredFinal(Final):
+    """What a stream with cues and no partials gets in place of a `Final` that has words."""
+
+    no_speech_chance: float
 
 
 @dataclass(frozen=True, slots=True)

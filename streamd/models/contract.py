@@ -36,6 +36,7 @@ class Piece:
     start_sample: int
     end_sample: int
     confidence: float
+    no_speech_chance: float | None = None  # Of the audio that it came from. Only chunks that are not live need it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ the audio is cut between two streams, each word belongs to exactly one of them.
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.errors import ModelError, SettingsError, one_line
 from streamd.models.contract import Chunk, Guidance, Piece, Update
+from streamd.models.voicing import Voicing
 from streamd.text.scripts import primary_tag
 
 NAME = "scripted"
@@ -72,6 +73,7 @@ class Reading:
     language: str
     position: int = 0  # The first sample of `unread`.
     unread: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    voicing: Voicing = field(default_factory=Voicing)
 
 
 class Scripted:
@@ -131,4 +133,5 @@ class Scripted:
                 )
                 (update.tentative if may_go_on else update.settled).append(piece)
         state.position, state.unread = state.position + read, audio[read:]
-        return update
+        state.voicing.hear(chunk)
+        return replace(update, settled=state.voicing.judged(update.settled))

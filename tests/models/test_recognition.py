@@ -188,6 +188,15 @@ def test_standard_language_codes_are_taken(loaded, tag, code):
     assert update.language == code
 
 
+def test_an_english_only_model_reports_english_and_refuses_any_other_language(loaded, monkeypatch):
+    model, vocabulary = loaded.model, loaded.model.vocabulary
+    monkeypatch.setattr(vocabulary, "languages", {"en": vocabulary.languages["en"]})
+    german = Chunk(speech("german"), np.ones_like(speech("german")), 0, closes=True)
+    assert model.step([(model.open(0, Guidance()), german)])[0].language == "en"
+    with pytest.raises(SettingsError, match="has no language 'de'; use auto or one of en"):
+        model.open(0, Guidance("de"))
+
+
 def test_translation_gives_english_finals_however_long_the_speech(loaded, settings):
     translating = settings.model_copy(update={"translate": True})
     found = finals(play(loaded, translating, speech("spanish"), partials=False, language="es"))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -27,8 +28,8 @@ TERMS = {"zipformer2": "fido", "nemo": "fabe"}
 NAMES = ["sample", "phone", "german"]
 
 
-def transducer(folder, fixed_shapes=False):
-    model = Transducer("test", FIXTURES / folder, Runtime("cpu", 1, load_settings().cache_dir, fixed_shapes), "auto")
+def transducer(folder, fixed_shapes=False, name="test"):
+    model = Transducer(name, FIXTURES / folder, Runtime("cpu", 1, load_settings().cache_dir, fixed_shapes), "auto")
     model.reserve(3)
     return model
 
@@ -121,6 +122,73 @@ def test_a_term_is_written_more_often_and_only_for_its_own_stream(kind, fixed_sh
     without, favoured, unspellable = (text(update.settled) for update in updates)
     assert without == unspellable == plain
     assert favoured.count(term) > plain.count(term)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_terms_can_change_between_any_two_steps(kind):
+    model, term = transducer(kind), TERMS[kind]
+    parts = cut(speech("sample"), 1_000)
+
+    def heard(first, later=None):
+        state, pieces = model.open(0, Guidance(terms=first)), []
+        for number, part in enumerate(parts):
+            if later is not None:
+                model.retune(state, Guidance(terms=(*later, f"unspellable {number}")))
+            pieces += model.step([(state, Chunk(part, None, 0, closes=part is parts[-1]))])[0].settled
+        return pieces
+
+    assert heard((), (term,)) == heard((term,)) != heard(()) == heard((term,), ())
+
+
+def test_terms_are_prepared_by_a_step_and_go_with_their_stream():
+    model, chunk = transducer("zipformer2"), Chunk(speech("yes"), None, 0, closes=True)
+    guidance = Guidance(terms=tuple(f"{number} fido" * 10 for number in range(500)))
+    model.step([(model.open(0, Guidance(terms=("fido",))), chunk)])
+    tracemalloc.start()
+    try:
+        state = model.open(0, guidance)
+        model.retune(state, guidance)
+        _, peak_on_the_loop = tracemalloc.get_traced_memory()
+        model.step([(state, chunk)])
+        held, _ = tracemalloc.get_traced_memory()
+        del state
+        left, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert max(peak_on_the_loop, left) < 30_000 < held < 500_000
+
+
+def reported(model, language):
+    return model.step([(model.open(0, Guidance(language)), Chunk(speech("yes"), None, 0, closes=True))])[0].language
+
+
+@pytest.mark.parametrize(
+    ("name", "taken", "language", "refused"),
+    [
+        ("someone/sherpa-onnx-streaming-zipformer-en-2023-06-26", "en-GB", "en", "de"),
+        ("sherpa-onnx-nemotron-speech-streaming-en-0.6b-560ms-2026-04-25", "en", "en", "fr"),
+        ("/models/sherpa-onnx-streaming-zipformer-korean-2024-06-16/", "ko", "ko", "en"),
+        ("sherpa-onnx-streaming-zipformer-bilingual-zh-en-2023-02-20", "zh-CN", "und", "de"),
+        ("my-model-it-works", "de", "und", "ja"),  # Only its tokens tell anything, and they are all Latin.
+    ],
+)
+def test_a_model_that_cannot_be_told_its_language_never_claims_the_one_asked_for(name, taken, language, refused):
+    model = transducer("zipformer2", name=name)
+    assert reported(model, taken) == reported(model, "auto") == language
+    with pytest.raises(SettingsError, match=f"has no language '{refused}'"):
+        model.open(0, Guidance(refused))
+
+
+def test_a_folder_can_list_its_languages(tmp_path):
+    folder = shutil.copytree(FIXTURES / "nemo", tmp_path / "model")
+    (folder / "languages.txt").write_text("nb-NO\n")
+    model = transducer(folder, name="sherpa-onnx-streaming-zipformer-en-2023-06-26")
+    assert reported(model, "auto") == reported(model, "nb") == "no"
+    with pytest.raises(SettingsError, match="has no language 'en'; use auto or one of no"):
+        model.open(0, Guidance("en"))
+    (folder / "languages.txt").write_text("Norwegian\n")
+    with pytest.raises(ModelError, match=r"languages\.txt must hold language codes"):
+        transducer(folder)
 
 
 def test_terms_raise_a_beginning_a_little_and_a_continuation_much():

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import struct
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -15,7 +16,9 @@ from support import converse, cut, pcm, silence, speech, streamd
 from websockets import InvalidStatus
 from websockets.asyncio.client import connect
 
-from streamd import Final
+from streamd import Final, Word
+from streamd.engine.handle import Handle
+from streamd.server.adapter import Adapter
 from streamd.server.compat.deepgram_request import Asked
 from streamd.server.compat.deepgram_results import LiveChoices, Results
 
@@ -155,6 +158,22 @@ async def test_the_filter_and_replacements_apply_and_an_unknown_language_is_left
     for language, listed in (("und", None), ("de", ["de"])):
         (message,) = Results(asked, LiveChoices(asked), "model", 0, 1).render([Final(0, "", 0, 1, language, ())])
         assert best(json.loads(message.text)).get("languages") == listed
+
+
+def test_the_filter_follows_the_language_asked_for_when_the_model_names_none():
+    asked, final = Asked("language=de&profanity_filter=true"), Final(0, "arsch", 0, 1, "und", (Word("arsch", 0, 1, 1),))
+    (message,) = Results(asked, LiveChoices(asked), "model", 0, 1).render([final])
+    assert best(json.loads(message.text))["transcript"] == "*****"
+
+
+@pytest.mark.parametrize("multichannel", ["false", "true"])
+async def test_configure_changes_nothing_but_the_terms(tmp_path, monkeypatch, multichannel):
+    retunes = []
+    monkeypatch.setattr(Handle, "retune", lambda _, options: retunes.append(options))
+    frames = [*({"type": "Configure", "keyterms": [term]} for term in ("one", "two")), CLOSE]
+    async with daemon_here(tmp_path) as daemon:
+        await listen(daemon, f"{RAW}&language=de&keyterm=none&multichannel={multichannel}", frames)
+    assert retunes == [replace(Adapter.options, language="de", terms=[term]) for term in ("one", "two")]
 
 
 async def test_key_terms_at_the_start_and_by_configure(daemon):

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 import soxr
@@ -14,6 +15,8 @@ from services import authority
 from serving import FIRST, SECOND, THIRD, daemon_here, encode, spoken
 from support import RATE, cut, pcm, rest, until
 from websockets.asyncio.client import connect
+
+from streamd.engine.handle import Handle
 
 COMPLETED = "conversation.item.input_audio_transcription.completed"
 
@@ -152,3 +155,13 @@ async def test_a_browser_is_given_its_subprotocol(scripted_daemon):
     ) as connection:
         assert connection.subprotocol == "realtime"
         assert len(await until(connection, "session.created")) == 1
+
+
+async def test_an_update_of_the_keywords_changes_nothing_but_the_terms(tmp_path, monkeypatch):
+    retunes, whole = [], {"language": "de", "prompt": "Ein Vortrag."}
+    monkeypatch.setattr(Handle, "retune", lambda _, options: retunes.append(options))
+    async with daemon_here(tmp_path) as daemon, client(daemon).realtime.connect(model="any") as connection:
+        for given in (whole, {"keywords": ["one"]}, {"keywords": ["one"]}, {**whole, "keywords": ["two"]}):
+            await connection.session.update(session=session(transcription=given))
+        await receive(connection, "session.updated", 4)
+    assert retunes[1:] == [replace(retunes[0], terms=(term,)) for term in ("one", "two")]

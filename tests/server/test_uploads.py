@@ -3,10 +3,12 @@
 import asyncio
 import hashlib
 import json
+import threading
 import tracemalloc
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import openai
 import psutil
 import pytest
@@ -16,11 +18,13 @@ from openai.types import Model, audio
 from pydantic import TypeAdapter
 from services import eventually
 from serving import FIRST, SECOND, THIRD, call, daemon_here, encode, reaches, request_head, spoken, wav
-from support import END, converse, need, pcm, transcript, until
+from support import END, FIXTURES, converse, need, pcm, silence, speech, transcript, until
 from websockets.asyncio.client import connect
 
+from streamd.errors import ModelError
 from streamd.events import Final, Word
 from streamd.measure.scrape import scrape
+from streamd.models.scripted import Scripted
 from streamd.server.uploads import audio as uploaded_audio
 from streamd.server.uploads import deepgram, queue, spool
 
@@ -231,3 +235,49 @@ async def test_the_larger_model_writes_and_access_rules_hold(tmp_path):
             allowed = await post(daemon, route, WAV, headers={**headers, "Origin": "https://app.test"})
             assert TEXT.upper() in allowed.text
             assert allowed.headers["Access-Control-Allow-Origin"] == "https://app.test"
+
+
+async def test_a_larger_model_that_fails_to_load_is_not_named(tmp_path, monkeypatch):
+    may_fail, load = threading.Event(), Scripted.__init__
+
+    def failing(self, name):
+        if "upper" in name:
+            may_fail.wait(60)
+            raise ModelError("it is broken")
+        load(self, name)
+
+    async def listed():
+        return [each.id async for each in sdk(daemon).models.list()]
+
+    monkeypatch.setattr(Scripted, "__init__", failing)
+    async with daemon_here(tmp_path, refine_model="scripted?upper=true") as daemon:
+        assert await listed() == ["scripted?upper=true"]
+        waiting = asyncio.create_task(prerecorded(daemon, WAV, punctuate=True))
+        await reaches(daemon, streams=1)
+        may_fail.set()
+        for answer in (await waiting, await prerecorded(daemon, WAV, punctuate=True)):
+            assert answer.results.channels[0].alternatives[0].transcript == TEXT
+            assert [each["name"] for each in answer.metadata.model_info.values()] == ["scripted"]
+        assert await listed() == ["scripted"]
+
+
+async def verbose(daemon, samples, route=ROUTES[0], **fields):
+    return (await post(daemon, route, wav(samples), data={"response_format": "verbose_json", **fields})).json()
+
+
+async def test_whisper_gives_each_segment_its_own_chance_of_no_speech(tmp_path):
+    clear, faint = speech("sentence"), speech("yes")
+    faint = faint + np.random.default_rng(0).standard_normal(len(faint)).astype(np.float32) * faint.std() / 2
+    async with daemon_here(tmp_path, model="base", max_streams=1, provider="cpu") as daemon:
+        for route in (ROUTES[0], "/v1/audio/translations"):
+            answer = await verbose(daemon, np.concatenate([clear, silence(3), faint]), route, language="en")
+            first, second = answer["segments"]
+            assert 0 < 2 * first["no_speech_prob"] < second["no_speech_prob"] < 1
+            assert second["avg_logprob"] < first["avg_logprob"] < 0
+
+
+async def test_a_transducer_takes_the_voice_detectors_chance_and_claims_no_language(tmp_path):
+    async with daemon_here(tmp_path, model=str(FIXTURES / "zipformer2"), max_streams=1) as daemon:
+        answer = await verbose(daemon, speech("sample"), language="de")
+    assert answer["language"] == "unknown"
+    assert answer["segments"] and all(0 < each["no_speech_prob"] < 0.5 for each in answer["segments"])

@@ -14,11 +14,14 @@ from streamd.audio.mel import HOP_SAMPLES
 from streamd.errors import SettingsError
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.transducer.files import find_files, read_symbols, symbol_bytes
+from streamd.models.transducer.languages import Languages
 from streamd.models.transducer.layout import read_layout
 from streamd.models.transducer.network import Joined, Network
 from streamd.models.transducer.terms import Spellings, Terms
+from streamd.models.voicing import Voicing
 from streamd.models.words import Token, split_words
 from streamd.runtime.providers import Runtime
+from streamd.text.languages import UNDETERMINED
 from streamd.text.scripts import primary_tag
 
 _TAIL_SAMPLES = SAMPLE_RATE * 66 // 100  # of silence after a segment, as in sherpa-onnx's examples
@@ -44,6 +47,7 @@ class Decoding:
     fresh: bool = True  # whether the slot still holds another stream's state
     tokens: list[Token] = field(default_factory=list)  # not yet settled
     recent: deque[bytes] = field(default_factory=lambda: deque(maxlen=_RECENT_TOKENS))
+    voicing: Voicing = field(default_factory=Voicing)
 
 
 class Transducer:
@@ -53,7 +57,8 @@ class Transducer:
         self.name, self._runtime = name, runtime
         self.files = files = find_files(folder, precision, on_gpu=runtime.on_gpu)
         self._symbols = read_symbols(files.tokens)
-        self._spellings = Spellings({token: symbol_bytes(symbol) for token, symbol in self._symbols.items()})
+        pieces = {token: symbol_bytes(symbol) for token, symbol in self._symbols.items()}
+        self._spellings, self._languages = Spellings(pieces), Languages(name, folder, pieces.values())
         self.layout = read_layout(files, self._symbols)
         self.network = Network(files, self.layout, runtime, half=precision == "float16")
         self.slot_bytes, self.max_batch = self.network.slot_bytes, self.network.max_batch
@@ -67,19 +72,24 @@ class Transducer:
         """Every step has the same size, so none is rare."""
 
     def open(self, slot: int, guidance: Guidance) -> Decoding:
-        """A model with one language takes any. None can use a prompt."""
+        """No transducer can use a prompt."""
         if guidance.translate:
             raise SettingsError(f"{self.name} is a transducer, which cannot translate; use a Whisper model")
-        language = guidance.language
+        if self.layout.prompts:
+            tag, number = self._told(guidance.language)
+        else:
+            tag, number = self._languages.written_for(guidance.language), 0
+        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), guidance.terms)
+
+    def _told(self, language: str) -> tuple[str, int]:
+        """For a model that is told its language, the tag to report and the number to give it."""
         prompts, wanted = self.layout.prompts, language.lower().replace("_", "-")
         known = [each for each in prompts if primary_tag(each) == primary_tag(wanted)]
-        if prompts and not known:
+        if not known:
             raise SettingsError(
                 f"{self.name} has no language {language[:40]!r}; use one of {' '.join(sorted(prompts))}"
             )
-        number = prompts.get(wanted, prompts[known[0]]) if prompts else 0
-        tag = "und" if wanted == "auto" else primary_tag(wanted)[:8]
-        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), guidance.terms)
+        return UNDETERMINED if wanted == "auto" else primary_tag(wanted), prompts.get(wanted, prompts[known[0]])
 
     def retune(self, state: Decoding, guidance: Guidance) -> None:
         state.new_terms, state.terms = guidance.terms, None
@@ -102,6 +112,7 @@ class Transducer:
                 tail.append(state.fbank.finish(self.tail_samples)[:-1])  # sherpa-onnx never uses the very last frame
             state.frames = np.concatenate([state.frames, *tail])
             state.heard += len(chunk.samples)
+            state.voicing.hear(chunk)
         while ready := [state for state, _ in batch if len(state.frames) >= self.layout.window_frames]:
             for first in range(0, len(ready), self.max_batch):
                 self._runtime.in_turn(partial(self._advance, ready[first : first + self.max_batch]))
@@ -174,4 +185,5 @@ class Transducer:
         state.tokens = [token for word in words[count:] for token in word.tokens]
         if closes:
             (state.fbank, state.frames), state.position = self._front_end(), state.heard
-        return Update([piece for piece in pieces[:count] if piece.text.strip()], pieces[count:], state.language)
+        settled = state.voicing.judged([piece for piece in pieces[:count] if piece.text.strip()])
+        return Update(settled, pieces[count:], state.language)

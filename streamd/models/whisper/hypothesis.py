@@ -1,6 +1,7 @@
 """A stream's text: what has settled, what may still change, and how much of it the decoder has cached."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from streamd.models.contract import Piece
 from streamd.models.whisper import timing
@@ -58,7 +59,9 @@ class Hypothesis:
                 return index
         return len(words)
 
-    def settle(self, words: Sequence[TokenWord], count: int, language: str) -> tuple[list[TokenWord], list[Piece]]:
+    def settle(
+        self, words: Sequence[TokenWord], count: int, language: str, no_speech_chance: float | None
+    ) -> tuple[list[TokenWord], list[Piece]]:
         """Settle the first `count` words. Returns those of them that are written, and the tentative rest."""
         timed = timing.pieces(words, self._window, self.said, self.last_word)
         written = [word for word, piece in zip(words[:count], timed, strict=False) if piece]
@@ -68,7 +71,7 @@ class Hypothesis:
             self.unmarked_words = self.unmarked_words + 1 if is_spoken(word.tokens[-1].piece) else 0
         for word, piece in zip(written, pieces, strict=False):
             self.writer.settle(piece)
-            self._fresh.append(piece)
+            self._fresh.append(replace(piece, no_speech_chance=no_speech_chance))
             self.said, self.last_word = piece.end_sample // POSITION_SAMPLES, word
         self.draft = list(words[count:])
         return written, pieces[len(written) :]

@@ -8,9 +8,6 @@ import numpy as np
 
 from streamd.audio import Floats
 
-OTHER_CODES = {"nb": "no", "fil": "tl", "jv": "jw", "iw": "he", "in": "id", "ji": "yi", "cmn": "zh", "mo": "ro"}
-"""Standard or older codes for languages that Whisper knows under another."""
-
 # Priors, where a language that has been heard at length has 1.
 _OPEN_MIND = 0.02
 _ENGLISH = 0.1  # Two thirds of what Whisper learnt from was English, and so is most speech with a foreign accent.

@@ -1,9 +1,10 @@
 """Hears one window: encodes it, finds its language, decodes it, and judges whether it was speech."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from streamd.models.contract import Guidance, Piece
+from streamd.models.contract import Chunk, Guidance, Piece
+from streamd.models.voicing import Voicing
 from streamd.models.whisper import gate, punctuation
 from streamd.models.whisper.hypothesis import Hypothesis
 from streamd.models.whisper.language import Language
@@ -34,6 +35,17 @@ class Listener:
     recovery: Recovery
     language: Language
     terms: Terms
+    voicing: Voicing = field(default_factory=Voicing)
+    no_speech_chance: float | None = None  # Of the audio that was last heard. Live streams do not pay for it.
+
+    def append(self, chunk: Chunk) -> None:
+        self.window.append(chunk.samples, chunk.speech, live=chunk.live)
+        if not self.tuning.knows_no_speech:
+            self.voicing.hear(chunk)
+
+    def hand_out(self) -> list[Piece]:
+        """The words that have settled since the last call."""
+        return self.voicing.judged(self.text.hand_out())
 
     def retune(self, guidance: Guidance) -> None:
         """Every update weighs the terms afresh for the words that have not settled, so nothing else need change."""
@@ -59,6 +71,8 @@ class Listener:
         tokens = yield from self.terms.favour(search)
         if tokens != search.found:
             text.note_cached(len(forced))
+        if tokens and not window.is_live:
+            self.no_speech_chance = float((yield from self._probe(recovery.since)).no_speech_chance)
         return split_words(tokens)
 
     def hear_until(self, end: int) -> Routine[None]:
@@ -70,7 +84,7 @@ class Listener:
 
     def settle(self, words: list[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words, and return the rest."""
-        written, tentative = self.text.settle(words, count, self.language.code)
+        written, tentative = self.text.settle(words, count, self.language.code, self.no_speech_chance)
         for word in written:
             self.recovery.believe(word)
         return tentative

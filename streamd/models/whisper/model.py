@@ -10,7 +10,7 @@ from streamd.models.contract import Chunk, Guidance, Update
 from streamd.models.whisper.backends import load_backend
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.hypothesis import MAX_PROMPT_TOKENS, Hypothesis
-from streamd.models.whisper.language import OTHER_CODES, Language
+from streamd.models.whisper.language import Language
 from streamd.models.whisper.listener import Listener
 from streamd.models.whisper.recovery import Recovery
 from streamd.models.whisper.requests import Decode, Encode, Kernels, Precision, Prediction
@@ -22,6 +22,7 @@ from streamd.models.whisper.vocabulary import Task, Vocabulary
 from streamd.models.whisper.window import Window, audio_cells
 from streamd.models.whisper.writing import Writer
 from streamd.runtime.providers import Runtime
+from streamd.text.languages import OTHER_CODES
 from streamd.text.scripts import primary_tag
 
 log = logging.getLogger(__name__)

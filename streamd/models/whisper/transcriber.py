@@ -44,12 +44,12 @@ class Transcriber:
         if pause >= self._tuning.long_pause:
             listener.restart(window.end, forget=pause >= _FORGET_PAUSE)
         self._make_room(len(chunk.samples) // POSITION_SAMPLES + 2)
-        window.append(chunk.samples, chunk.speech, live=chunk.live)
+        listener.append(chunk)
         words = yield from self._transcribe(chunk.closes)
         tentative = listener.settle(words, len(words) if chunk.closes else self._ripe(words))
         if chunk.closes:
             listener.close()
-        return Update(self._text.hand_out(), tentative, listener.language.code)
+        return Update(listener.hand_out(), tentative, listener.language.code)
 
     def _transcribe(self, closes: bool) -> Routine[list[TokenWord]]:
         """The words after the settled ones. Speech that was missed or misheard gets a window of its own."""

@@ -1,5 +1,7 @@
 """Whisper's own translation into English. Words change their order in it, so only whole phrases are decoded."""
 
+from dataclasses import replace
+
 from streamd.models.contract import Chunk, Guidance, Update
 from streamd.models.whisper.listener import Listener
 from streamd.models.whisper.requests import Routine
@@ -25,13 +27,13 @@ class Translator:
 
     def step(self, chunk: Chunk) -> Routine[Update]:
         listener, window = self._listener, self._listener.window
-        window.append(chunk.samples, chunk.speech, live=False)
+        listener.append(replace(chunk, live=False))
         while window.end - window.start > window.capacity:
             latest = min(window.start + window.capacity, window.end - _SHORTEST_REST)
             yield from self._translate(window.clearest_pause(window.start + _SHORTEST_PHRASE, latest))
         if chunk.closes:
             yield from self._translate(window.end)
-        return Update(listener.text.hand_out(), [], "en")
+        return Update(listener.hand_out(), [], "en")
 
     def _translate(self, end: int) -> Routine[None]:
         yield from self._listener.hear_until(end)

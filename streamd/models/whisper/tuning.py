@@ -45,6 +45,7 @@ class Tuning:
     # The gate
     faintest_speech: int = 4  # Words for fewer voiced positions than this must be sure.
     least_opening: float = 0.0  # The chance that the first token of one or two words alone must have.
+    knows_no_speech: bool = True  # Whether its chance of no speech is worth reporting without the voice detector's.
 
 
 MEASURED = {
@@ -52,7 +53,7 @@ MEASURED = {
     "base": Tuning(),
     "small": Tuning(fold_run=8, least_opening=0.2),
     # It loops if the padding is folded as far, and its chance of no speech is always near zero.
-    "turbo": Tuning(fold_run=8, faintest_speech=8, least_opening=0.15),
+    "turbo": Tuning(fold_run=8, faintest_speech=8, least_opening=0.15, knows_no_speech=False),
 }
 """For OpenAI's own weights."""
 

@@ -39,7 +39,7 @@ class Window:
         self._frames: Floats = np.zeros((0, log_mel.bins), np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # by position; it may run a little past the frames
         self._samples = 0
-        self._live = True
+        self.is_live = True
         self._bias = np.full(audio_cells(positions, tuning), MASKED, np.float32)
         self._fold_cell = pages_for(_real_cells(positions, tuning)) * PAGE_CELLS
         self._runs = np.arange(_fold_runs(positions, tuning)) * tuning.fold_run
@@ -60,7 +60,7 @@ class Window:
         return _real_cells(self._size, self._tuning) - self._tuning.silence
 
     def append(self, samples: Floats, speech: Floats, *, live: bool = True) -> None:
-        self._live = live
+        self.is_live = live
         self._frames = np.concatenate([self._frames, self._log_mel.push(samples)])
         self._speech = np.concatenate([self._speech, speech[-self._samples % POSITION_SAMPLES :: POSITION_SAMPLES]])
         self._samples += len(samples)
@@ -111,7 +111,7 @@ class Window:
         tuning = self._tuning
         # A long step brings its own context, so it is cheapest to make it deep and to freeze most of it at once.
         if step >= tuning.long_step:
-            return tuning.long_step_freeze_after if self._live else tuning.file_freeze_after
+            return tuning.long_step_freeze_after if self.is_live else tuning.file_freeze_after
         if deep or not self._encoded:
             return tuning.freeze_after
         # Longer steps mean a busy machine. Deep updates are then further apart, which also gives most positions more

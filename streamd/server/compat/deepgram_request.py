@@ -70,6 +70,11 @@ class Asked:
             replacements=self.all("replace"),
         )
 
+    @property
+    def named_language(self) -> str | None:
+        """It guides the wording where the model cannot name its own."""
+        return None if self.language == "auto" else self.language
+
     def wants(self, name: str) -> bool:
         return boolean(name, self.values.get(name, "false"))
 

@@ -33,7 +33,7 @@ class Results:
         self._asked, self._choices, self._index = asked, choices, [channel, channels]
         model_uuid, model_info = model_facts(model)
         self._metadata = {"request_id": asked.request_id, "model_uuid": model_uuid, "model_info": model_info}
-        self._language = None if asked.language == "auto" else asked.language
+        self._language = asked.named_language
         self._start_s = 0.0  # This is the start of the span that no final has fixed yet.
         self._last_word_s: float | None = None  # It is None once that word's utterance has ended.
         self._onsets_s: deque[float] = deque()  # These begin the speech whose words are still to come.
@@ -53,7 +53,7 @@ class Results:
                     yield from self._utterance_end(self._onsets_s[0])
             held = None
             if isinstance(notice, Final):
-                self._language = known(notice.language)
+                self._language = known(notice.language) or self._asked.named_language
                 held = self._results(notice, notice.end)
                 if notice.words:
                     self._last_word_s = notice.end

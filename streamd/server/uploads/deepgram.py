@@ -67,8 +67,8 @@ async def _answer(uploads: Uploads, request: Request, _: Send) -> Response:
             raw = asked.raw.audio_format if asked.raw else None
             audio = UploadedAudio(file, raw=raw, separate=asked.multichannel)
             async with uploads.prepared(audio, StreamOptions(asked.language, terms=asked.terms)) as job:
-                model = await uploads.model_name()
                 await uploads.run(request, job)
+        model = uploads.model_name(job.driver)  # A larger model may have failed to load while the upload waited.
         return await asyncio.to_thread(_whole, asked, job, model, sha256)
 
 
@@ -103,7 +103,8 @@ def _start(described: dict[str, Any]) -> float:
 
 
 def _channel(asked: _Recorded, finals: Sequence[Final]) -> tuple[dict[str, Any], list[Word]]:
-    worded = [asked.wording.apply(final.text, final.words, known(final.language)) for final in finals]
+    apply = asked.wording.apply
+    worded = [apply(final.text, final.words, known(final.language) or asked.named_language) for final in finals]
     words = [word for _, each in worded for word in each]
     best = asked.alternative(joined(text for text, _ in worded), words)
     described: dict[str, Any] = {"alternatives": [best]}

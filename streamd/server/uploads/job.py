@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE
-from streamd.engine.cues import Notice
+from streamd.engine.cues import Notice, ScoredFinal
 from streamd.engine.driver import Driver
 from streamd.engine.options import Passes, StreamOptions
 from streamd.errors import AudioError, StreamdError
@@ -25,8 +25,8 @@ class Job(Adapter):
 
     def __init__(self, audio: UploadedAudio, options: StreamOptions) -> None:
         self.audio = audio
-        self.options = replace(options, endpointing=True, partials=False, passes=Passes.BEST)
-        self.finals: list[list[Final]] = [[] for _ in range(audio.channels)]
+        self.options = replace(options, endpointing=True, partials=False, cues=True, passes=Passes.BEST)
+        self.finals: list[list[ScoredFinal]] = [[] for _ in range(audio.channels)]
         self.fault: StreamdError | None = None
 
     @property
@@ -34,6 +34,7 @@ class Job(Adapter):
         return round(self.audio.samples / SAMPLE_RATE, 3)
 
     def open(self, driver: Driver) -> None:
+        self.driver = driver
         self._channels = Channels(driver, self.options, self.audio.channels)
         self.begin(self._channels.handles[0], driver.model_name)
 
@@ -54,6 +55,7 @@ class Job(Adapter):
     def render(self, notices: Sequence[Notice]) -> Iterator[Message]:
         for notice in notices:
             if isinstance(notice, Final) and notice.text:
+                assert isinstance(notice, ScoredFinal)
                 self.finals[channel_of(notices)].append(notice)
                 yield Message(notice.text)
 

@@ -19,9 +19,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
+from streamd.engine.cues import ScoredFinal
 from streamd.engine.options import StreamOptions
 from streamd.errors import CapacityError, SettingsError, StreamdError
-from streamd.events import Final
 from streamd.server.access import Refusal
 from streamd.server.compat.languages import NAMES, main_language
 from streamd.server.compat.wording import bare, joined
@@ -47,7 +47,7 @@ def openai_routes(uploads: Uploads) -> list[Http | Post]:
 
     async def model(request: Request) -> Response:
         """Any name means the loaded model."""
-        name = unquote(request.path_params.get("name", "")) or await uploads.model_name()
+        name = unquote(request.path_params.get("name", "")) or await uploads.offered_model()
         described = {"id": name, "object": "model", "created": created, "owned_by": "streamd"}
         return respond_json(described if request.path_params else {"object": "list", "data": [described]})
 
@@ -171,7 +171,8 @@ def _whole(asked: _Asked, job: Job) -> Response:
                 transcript.add(final)
             transcript.close()
             return respond(HTTPStatus.OK, out.getvalue())
-    language = "en" if asked.task == "translate" else primary_tag(main_language(finals) or job.options.language or "")
+    written = main_language(finals) if finals else job.options.language
+    language = "en" if asked.task == "translate" else primary_tag(written or "")
     body = {"task": asked.task, "language": NAMES.get(language, "unknown"), "duration": job.duration_s, "text": text}
     if "segment" in asked.granularities:
         body["segments"] = [_segment(number, final) for number, final in enumerate(finals)]
@@ -181,8 +182,8 @@ def _whole(asked: _Asked, job: Job) -> Response:
     return respond_json(body | usage)
 
 
-def _segment(number: int, final: Final) -> dict[str, Any]:
-    """The SDK requires every field. Those that streamd does not keep are empty or zero."""
+def _segment(number: int, final: ScoredFinal) -> dict[str, Any]:
+    """The SDK requires every field. Decoding is greedy, so the temperature is 0. No tokens or windows are kept."""
     logprobs = [math.log(max(word.confidence, _LEAST_CONFIDENCE)) for word in final.words]
     encoded = final.text.encode(errors="replace")
     return {
@@ -195,5 +196,5 @@ def _segment(number: int, final: Final) -> dict[str, Any]:
         "temperature": 0.0,
         "avg_logprob": round(sum(logprobs) / max(len(logprobs), 1), 4),
         "compression_ratio": round(len(encoded) / len(zlib.compress(encoded)), 4),
-        "no_speech_prob": 0.0,
+        "no_speech_prob": final.no_speech_chance,
     }

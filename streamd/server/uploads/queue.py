@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
+from streamd.engine.driver import Driver
 from streamd.engine.options import StreamOptions
+from streamd.engine.second_pass import Readiness
 from streamd.errors import CapacityError, SettingsError
 from streamd.server.conversation import Conversation
 from streamd.server.service import Service
@@ -29,10 +31,13 @@ class Uploads:
         self._turns: asyncio.Semaphore | None = None
         service.metrics.uploads.set_function(lambda: self.count)
 
-    async def model_name(self) -> str:
-        """The model that hears uploads."""
-        driver = await self._service.engine()
-        return self._service.settings.refine_model or driver.model_name
+    async def offered_model(self) -> str:
+        return self.model_name(await self._service.engine())
+
+    def model_name(self, driver: Driver) -> str:
+        """The model that hears uploads. They wait for a larger one that is loading, and do without one that failed."""
+        larger = None if driver.second_pass is Readiness.ABSENT else self._service.settings.refine_model
+        return larger or driver.model_name
 
     @contextmanager
     def admitted(self, request: Request) -> Iterator[None]:
