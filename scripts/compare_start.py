@@ -34,11 +34,12 @@ async def start(tree: Path, arguments: tuple[str, ...]) -> tuple[float, float, f
 @click.option("--runs", type=click.IntRange(1), default=3, help="Of each, after one that warms the caches.")
 def main(other: Path, arguments: tuple[str, ...], runs: int) -> None:
     rounds = [[asyncio.run(start(tree, arguments)) for tree in (HERE, other)] for _ in range(1 + runs)]
-    for index, tree in enumerate((HERE, other)):
-        ready_s, cpu_s, resident, own = map(statistics.median, zip(*(each[index] for each in rounds[1:]), strict=True))
+    ours, theirs = ([*map(statistics.median, zip(*runs, strict=True))] for runs in zip(*rounds[1:], strict=True))
+    for tree, (ready_s, cpu_s, resident, own) in ((HERE, ours), (other, theirs)):
         print(
             f"{tree}: ready in {ready_s:.2f} s ({cpu_s:.2f} s of CPU); idle at {resident:.0f} MB, {own:.0f} MB its own"
         )
+    print(f"this tree takes {ours[0] / theirs[0]:.2f} times as long, and {ours[1] / theirs[1]:.2f} times the CPU")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from streamd.cli.options import for_one_stream, settings_from, shared_options
 from streamd.config import Settings
 from streamd.errors import DeviceError, StreamdError
 from streamd.logs import printable
+from streamd.runtime.damage import repairs
 from streamd.runtime.packages import CLASH_REMEDY, runtime_packages
 
 if TYPE_CHECKING:
@@ -76,7 +77,10 @@ def _providers(settings: Settings) -> Iterator[Finding]:
 
 def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
     from streamd.engine.loading import load
+    from streamd.engine.self_test import Proof
+    from streamd.models.scripted import is_scripted
     from streamd.models.vad import find_silero
+    from streamd.models.whisper.model import Whisper
     from streamd.runtime.checked import CheckedSession
     from streamd.runtime.session import Session
 
@@ -86,6 +90,13 @@ def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
         yield "note", "voice detector", "by loudness only; run: pip install --no-deps silero-vad"
     loaded = load(settings, CheckedSession if verify else Session)
     yield "ok", "model", f"{loaded.model.name} on {loaded.runtime.provider}"
+    if isinstance(loaded.model, Whisper):
+        loaded.model.checkpoint.verify()  # A start reads the weights only if it has something to build.
+    if not is_scripted(settings.model):
+        yield "note" if loaded.proof is Proof.NONE else "ok", "self-test", loaded.proof.value
+        yield "ok", "cache", f"the files that this model uses in {settings.cache_dir} match their checksums"
+    while repairs:
+        yield "note", "repair", repairs.popleft()
     yield from _kernels(loaded, settings)
     for name, session in loaded.runtime.sessions.items():
         places = (f"{ops.total()} nodes on {provider}" for provider, ops in session.placement.items())

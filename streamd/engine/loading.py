@@ -15,7 +15,7 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
 from streamd.engine.options import StreamOptions
-from streamd.engine.self_test import self_test
+from streamd.engine.self_test import Proof, SelfTestError, cpu_self_test, self_test
 from streamd.errors import ModelError, ProviderError, SettingsError, StreamdError, one_line
 from streamd.models.blobs import verify
 from streamd.models.contract import Chunk, Guidance, Model
@@ -26,6 +26,7 @@ from streamd.models.vad import BLOCK_SAMPLES, Vad, VadState, find_silero
 from streamd.models.whisper.model import Whisper
 from streamd.runtime import nvidia
 from streamd.runtime.cores import usable_cores
+from streamd.runtime.damage import announce_repair
 from streamd.runtime.providers import BEST_FIRST, Provider, Runtime, require
 from streamd.runtime.session import Session
 
@@ -53,6 +54,7 @@ class Loaded:
     max_batch: int
     step_cores: int  # The most cores that one step can be told to use.
     speaker_cost: float  # The share of a worker that a live stream needed at start-up.
+    proof: Proof = Proof.NONE
 
 
 def load_second(settings: Settings) -> Loaded:
@@ -76,16 +78,22 @@ def load(settings: Settings, session_type: type[Session] = Session, workers: int
         require(settings.provider)
     folder, vad = fetch(settings.model), Vad(find_silero(settings.vad_model), settings.cache_dir)
     vad.listen([(VadState(), np.zeros(BLOCK_SAMPLES, np.float32))])
-    if settings.provider != "auto":
+    if settings.provider not in ("auto", "cpu"):
         return _load_on(settings.provider, settings, folder, vad, session_type, workers)
-    for provider in BEST_FIRST[:-1] if nvidia.has_driver() else ():
+    for provider in BEST_FIRST[:-1] if settings.provider == "auto" and nvidia.has_driver() else ():
         try:
             require(provider)
             return _load_on(provider, settings, folder, vad, session_type, workers)
         except (ProviderError, ModelError) as error:
             log.warning("not using %s: %s", provider, str(error))  # A log record must not keep the model alive.
         gc.collect()  # The next provider needs the GPU's memory that this one took.
-    return _load_on("cpu", settings, folder, vad, session_type, workers)
+    try:
+        return _load_on("cpu", settings, folder, vad, session_type, workers)
+    except SelfTestError as error:
+        if settings.kernels == "fused" or settings.precision != "auto" or holds_transducer(folder):
+            raise
+        announce_repair(f"using ONNX Runtime in float32, which is slower, because {error}")
+    return _load_on("cpu", settings.model_copy(update={"precision": "float32"}), folder, vad, session_type, workers)
 
 
 def _load_on(
@@ -103,13 +111,18 @@ def _load_on(
     try:
         slots, speaker_cost = _reserve(model, settings, runtime, workers)
         if on_gpu:
-            self_test(model, provider, slots, lambda: _reference(settings, folder, cores))
+            _probe(model, settings, 0.5, 1)
+            proof = self_test(model, provider, slots, lambda: _reference(settings, folder, cores))
+        elif is_scripted(settings.model):
+            proof = Proof.NONE
+        else:
+            proof = cpu_self_test(model, settings.language, settings.cache_dir)  # This warms it too.
     except StreamdError:
         raise
     except Exception as error:  # The runtime's errors share no narrower base.
         raise ModelError(f"{settings.model} cannot run on {provider}: {one_line(error)}") from error
     log.info("%s runs on %s", settings.model, _describe(provider, cores))
-    return Loaded(model, vad, runtime, slots, workers, model.max_batch, step_cores, speaker_cost)
+    return Loaded(model, vad, runtime, slots, workers, model.max_batch, step_cores, speaker_cost, proof)
 
 
 def _model(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
@@ -160,7 +173,7 @@ def _describe(provider: Provider, cores: int) -> str:
 
 
 def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, workers: int) -> tuple[int, float]:
-    """Give the model its slots and warm it. Returns how many, and the share of a worker that a speaker needs."""
+    """Give the model its slots. Returns how many, and the share of a worker that a speaker needs."""
     most = max(1, int(runtime.memory_bytes * _MEMORY_SHARE / model.slot_bytes))
     limit = most if runtime.on_gpu else 2 * most  # A CPU's memory is taken only as slots are used.
     if (settings.max_streams or 0) > limit:
@@ -176,7 +189,6 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, workers: i
         speaker_cost = max(step_s / _PROBE_S * model.live_cost, _LEAST_COST)
         slots = min(most, math.ceil(_SLOTS_PER_SPEAKER * workers / speaker_cost))
     model.reserve(slots)
-    _probe(model, settings, 0.5, 1)
     return slots, speaker_cost
 
 

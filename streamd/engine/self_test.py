@@ -1,17 +1,22 @@
-"""Checks at start-up that a GPU really transcribes. A driver or a kernel can compute nonsense and report no error."""
+"""Checks at start-up that a model really transcribes. A driver or a kernel can compute nonsense with no error."""
 
 import logging
+import math
 import re
 import wave
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from streamd.audio import Floats
 from streamd.errors import ProviderError
-from streamd.models.contract import Chunk, Guidance, Model
+from streamd.models.contract import Chunk, Guidance, Model, Piece
+from streamd.models.whisper.model import Whisper
+from streamd.models.whisper.reference import disagreement
 
 log = logging.getLogger(__name__)
 
@@ -23,35 +28,86 @@ TEXT = "Good morning, and welcome to the talk."
 _STREAMS = 3  # They make a batch that needs padding.
 _STEPS = 3  # The later ones read the state that the earlier ones wrote.
 _TOLERANCE = 0.2  # Rounding may change this share of the letters.
+_MOST_DISAGREEMENT = 0.15  # Eight-bit products misplace about 0.02 of the probability, and a deaf encoder 0.6.
 
 
-def self_test(model: Model[Any], provider: str, slots: int, on_cpu: Callable[[], Model[Any]]) -> None:
-    """Raises `ProviderError` unless `model` writes the recording's text, or else what it writes on the CPU.
+class Proof(Enum):
+    """What a self-test that did not fail has shown."""
+
+    TEXT = "it wrote the known sentence"
+    CHECKPOINT = "its predictions are those of a plain computation from the checkpoint"
+    CPU = "it wrote what it writes on the CPU"
+    NONE = "it does not write the English sentence, and there is nothing else to compare it with"
+
+
+class SelfTestError(ProviderError):
+    """The model's results are wrong."""
+
+
+def cpu_self_test(model: Model[Any], language: str, cache_dir: Path) -> Proof:
+    """Costs one step of one stream, if the model knows English. Otherwise a Whisper is held to its checkpoint.
+
+    `language` is the default one, which the model is known to take.
+    """
+    samples = _samples()
+    state = model.open(0, Guidance("auto" if isinstance(model, Whisper) else language))
+    (update,) = model.step([(state, Chunk(samples, np.ones_like(samples), 0, closes=True))])
+    text = _text(update.settled)
+    if not all(math.isfinite(piece.confidence) for piece in update.settled):
+        fault = "gave confidences that are not numbers"
+    elif _agree(text, TEXT):
+        return Proof.TEXT
+    elif not isinstance(model, Whisper):
+        return _unproven(model, text)
+    elif disagreement(model, samples, TEXT, cache_dir) <= _MOST_DISAGREEMENT:
+        return Proof.CHECKPOINT
+    else:
+        fault = "does not predict what its checkpoint does"
+    raise SelfTestError(
+        f"cpu failed its self-test: {model.name} wrote {text.strip()[:80]!r} for the sample, and {fault}; "
+        "try --kernels onnx or precision float32"
+    )
+
+
+def self_test(model: Model[Any], provider: str, slots: int, on_cpu: Callable[[], Model[Any]]) -> Proof:
+    """For a GPU. Raises `SelfTestError` unless `model` writes the recording's text, or what it writes on the CPU.
 
     `on_cpu` loads the same model there, with one slot. That is needed only for a model that does not know English.
     """
     texts = _transcribe(model, min(slots, _STREAMS))
     if all(_agree(text, TEXT) for text in texts):
-        return
+        return Proof.TEXT
     (expected,) = _transcribe(on_cpu(), 1)
     for text in texts:
         if not _agree(text, expected):
-            raise ProviderError(
+            raise SelfTestError(
                 f"{provider} failed its self-test: {model.name} wrote {text[:80]!r} for the sample, and "
                 f"{expected[:80]!r} on the CPU; try precision float32 or another --provider"
             )
-    if not _letters(expected):
+    return Proof.CPU if _letters(expected) else _unproven(model, expected)
+
+
+def _unproven(model: Model[Any], text: str) -> Proof:
+    if not _letters(text):
         log.warning("%s writes nothing for the sample, so the self-test cannot show that it works", model.name)
+    return Proof.NONE
+
+
+def _samples() -> Floats:
+    with wave.open(str(RECORDING)) as file:
+        return np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(2**15)
+
+
+def _text(pieces: list[Piece]) -> str:
+    return "".join(piece.text for piece in pieces)
 
 
 def _transcribe(model: Model[Any], streams: int) -> list[str]:
-    with wave.open(str(RECORDING)) as file:
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(2**15)
     states, texts = [model.open(slot, Guidance()) for slot in range(streams)], [""] * streams
-    for step, part in enumerate(np.array_split(samples, _STEPS), start=1):
+    for step, part in enumerate(np.array_split(_samples(), _STEPS), start=1):
         chunk = Chunk(part, np.ones_like(part), 0, closes=step == _STEPS)
         for index, update in enumerate(model.step([(state, chunk) for state in states])):
-            texts[index] += "".join(piece.text for piece in update.settled)
+            texts[index] += _text(update.settled)
     return [text.strip() for text in texts]
 
 

@@ -22,8 +22,8 @@ _PARTS = ("encoder", "decoder", "joiner")
 _MODEL_FILES += [f"{part}*.onnx" for part in _PARTS]
 _BARE_GRAPH_BYTES = 100_000_000  # A graph that keeps its weights in another file is smaller than this.
 
-_SHORT_NAMES = {size: f"openai/whisper-{size}" for size in ("tiny", "base", "small", "medium", "large-v3")}
-_SHORT_NAMES["turbo"] = "openai/whisper-large-v3-turbo"
+SHORT_NAMES = {size: f"openai/whisper-{size}" for size in ("tiny", "base", "small", "medium", "large-v3")}
+SHORT_NAMES["turbo"] = "openai/whisper-large-v3-turbo"
 
 
 def fetch(name: str) -> Path:
@@ -31,9 +31,9 @@ def fetch(name: str) -> Path:
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder
-    name = _SHORT_NAMES.get(name, name)
+    name = SHORT_NAMES.get(name, name)
     if name.count("/") != 1 or name.startswith((".", "/", "~")):
-        raise ModelError(f"model {name!r} is neither a folder, a size ({', '.join(_SHORT_NAMES)}) nor a hub id")
+        raise ModelError(f"model {name!r} is neither a folder, a size ({', '.join(SHORT_NAMES)}) nor a hub id")
     try:
         with suppress(LocalEntryNotFoundError):
             folder = _local_copy(name)

@@ -1,4 +1,4 @@
-"""What became of files that were found damaged, in the cache or in a download."""
+"""What became of whatever a start found damaged: built files, downloads, or a back end that failed its self-test."""
 
 import logging
 from collections import deque

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from support import ITEMS, RATE, speech, streamd
+from support import FIXTURES, ITEMS, RATE, speech, streamd
 
 from streamd.engine.loading import load
 from streamd.measure import bench
@@ -123,3 +123,18 @@ def test_verification_finds_the_graph_that_is_wrong(settings):
     settings = settings.model_copy(update={"model": "tiny", "max_streams": 1, "kernels": "onnx"})
     tensors = verify(load(settings, Checked), settings, speech("sentence")).tensors
     assert {name.split(":")[0] for name, size in tensors.items() if size > TOLERANCE} == {"encoder"}
+
+
+def test_doctor_reports_the_self_test_and_what_it_rebuilt(tmp_path):
+    def doctor():
+        arguments = "doctor", "--model", FIXTURES / "zipformer2", "--provider", "cpu"
+        done = streamd(*arguments, variables={"STREAMD_CACHE_DIR": str(tmp_path)})
+        assert done.returncode == 0
+        return " ".join(done.stdout.split())
+
+    healthy = doctor()
+    assert "note self-test it does not write the English sentence" in healthy
+    assert "note repair" not in healthy
+    (graph,) = tmp_path.glob("silero-*/*.onnx")
+    graph.write_bytes(bytes(graph.stat().st_size))
+    assert f"note repair rebuilding {graph.parent}, because {graph.name} does not match" in doctor()

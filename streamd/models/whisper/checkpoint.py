@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 
 from streamd.audio import Floats
 from streamd.errors import ModelError, one_line
-from streamd.models.blobs import identity, verify
-from streamd.models.hub import fetch_file
+from streamd.models.blobs import find_blob, identity, verify
+from streamd.models.hub import SHORT_NAMES, fetch_file
 
 _SHARD_INDEX = "model.safetensors.index.json"
 # OpenAI's checkpoints by width, decoder layers and mel bins.
@@ -87,8 +87,15 @@ class Checkpoint:
         self._homes: dict[str, tuple[Path, str]] = {}
         with suppress(ModelError):
             self._homes = self._find_homes()
-        if _TELLING_WEIGHT not in self:
+        if self._seems_damaged():
             self.verify()
+
+    def _seems_damaged(self) -> bool:
+        """A start whose built files are cached reads only the list of weights, and the one that tells the size."""
+        if _TELLING_WEIGHT not in self:
+            return True
+        blob, measured = find_blob(self.files[0]), [SHORT_NAMES[size] for size in _MEASURED.values()]
+        return blob is not None and blob.repository in measured and self.measured_as is None
 
     def verify(self) -> None:
         """Mend downloaded weights that are damaged. It reads them all, so it is for when something is to be built."""

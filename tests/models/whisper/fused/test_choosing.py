@@ -7,6 +7,8 @@ import sys
 import pytest
 from llvmlite import binding as llvm
 
+from streamd.engine.loading import load
+from streamd.engine.self_test import Proof
 from streamd.errors import ModelError, SettingsError
 from streamd.models.whisper.backends import choose_target, load_backend
 from streamd.models.whisper.fused import library
@@ -113,3 +115,10 @@ def test_a_warm_start_loads_no_numba_and_writes_nothing(loaded, cache_dir):
     subprocess.run([sys.executable, "-c", program], check=True)
     assert before
     assert before.items() <= files().items()
+
+
+@pytest.mark.parametrize("extreme", [False, True])
+def test_random_weights_pass_the_self_test_in_a_precision_that_can_hold_them(random_whisper, best, settings, extreme):
+    checkpoint, _ = random_whisper(2, extreme)
+    loaded = load(settings.model_copy(update={"model": str(checkpoint.folder)}))
+    assert (loaded.proof, loaded.model.precision) == (Proof.CHECKPOINT, "float32" if extreme else "int8")
