@@ -1,11 +1,13 @@
 """`streamd inspect`"""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
 from streamd.cli.options import complain, for_one_stream, settings_from, shared_options
+from streamd.cli.results import check_writable, save, save_part
 from streamd.cli.tables import print_rows
 from streamd.cli.transcribe import track_option
 from streamd.errors import AudioError
@@ -45,11 +47,19 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
         status = 1
     if not len(samples := np.concatenate(blocks)):
         return status
-    found = inspect(load(settings), settings, samples)
     picture, audio = (output_dir / f"{file.stem}.heard.{suffix}" for suffix in ("png", "wav"))
-    output_dir.mkdir(parents=True, exist_ok=True)
-    save_picture(found, picture, start)
-    save_audio(found, audio)
+    check_writable(picture)
+    check_writable(audio)
+    found = inspect(load(settings), settings, samples)
+    with TemporaryDirectory() as folder:
+        save_picture(found, drawn := Path(folder, "heard.png"), start)
+        save_audio(found, rebuilt := Path(folder, "heard.wav"))
+        png, wav = drawn.read_bytes(), rebuilt.read_bytes()
+    if status:
+        picture, audio = save_part(picture, png), save_part(audio, wav)
+    else:
+        save(picture, png)
+        save(audio, wav)
     speech_s = (found.speech >= SPEECH_CHANCE).sum() * BLOCK_SAMPLES / SAMPLE_RATE
     more = "; --start shows more" if read >= last else ""
     print_rows(

@@ -16,6 +16,7 @@ import click
 from tqdm import tqdm
 
 from streamd.cli.options import Command, complain, settings_from, shared_options, update_option
+from streamd.cli.results import check_writable, save
 from streamd.cli.tables import print_rows
 from streamd.config import Settings
 from streamd.errors import StreamdError
@@ -137,8 +138,8 @@ def _claim(report: Path, manifest: Path) -> None:
     """Fail now, and not in an hour, if the report cannot be written."""
     if realpath(manifest) in (realpath(report), realpath(report.with_suffix(".json"))):
         raise StreamdError("the report would overwrite the manifest; give it another name")
-    report.parent.mkdir(parents=True, exist_ok=True)
-    report.touch()
+    check_writable(report)
+    check_writable(report.with_suffix(".json"))
 
 
 def _stream_url(address: str, dialect: Dialect, flags: dict[str, Any]) -> str:
@@ -190,8 +191,8 @@ def _publish(result: dict[str, Any], kind: str, report: Path | None) -> None:
     from streamd.measure.soak.report import render, tables
 
     if report:
-        report.write_text(render(result), encoding="utf-8")
-        report.with_suffix(".json").write_text(json.dumps(result), encoding="utf-8")
+        save(report, render(result).encode())
+        save(report.with_suffix(".json"), json.dumps(result).encode())
     if kind == "json":
         click.echo(json.dumps(result))
         return

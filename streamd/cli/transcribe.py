@@ -4,7 +4,7 @@ import asyncio
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, closing, nullcontext
 from dataclasses import dataclass
 from os.path import realpath
 from pathlib import Path
@@ -14,13 +14,13 @@ import click
 from tqdm import tqdm
 
 from streamd.cli.options import complain, server_option, settings_from, shared_options
+from streamd.cli.results import TranscriptFile
 from streamd.cli.streams import Opener, stream_opener
 from streamd.errors import AudioError, ModelError
 from streamd.events import Final
 from streamd.logs import printable
 from streamd.text.channels import Merger
 from streamd.text.formats import SUFFIXES, Format, Transcript
-from streamd.urls import socket_url
 
 if TYPE_CHECKING:
     from streamd import RemoteStream, Stream
@@ -79,9 +79,8 @@ def command(
     targets = _targets(files, output_dir, kind) if output_dir else {}
     jobs = [_Job(name, targets.get(name), kind, track, split_channels, titled=len(files) > 1) for name in files]
     streams = max(_channels(name, track) for name in files) if split_channels else 1
-    if server and room is None:  # A room's viewers want partials.
-        server = socket_url(server, parameters={"partials": "false"})
-    opener = stream_opener(settings_from(flags), server, partials=False, room=room, streams=streams)
+    partials = room is not None  # A room's viewers want them.
+    opener = stream_opener(settings_from(flags), server, partials=partials, room=room, streams=streams)
     return asyncio.run(_transcribe_all(opener, jobs))
 
 
@@ -132,8 +131,7 @@ async def _transcribe(open_stream: Opener, job: _Job) -> None:
         channels = recording.channels if job.split_channels else 1
         if channels > (most := _MAX_FILE_CHANNELS if file.seekable() else _MAX_PIPE_CHANNELS):
             raise AudioError(f"it has {channels} channels, and at most {most} can be split from this kind of input")
-        transcript = Transcript(_output(job, stack), job.kind, job.name)
-        stack.callback(transcript.close)
+        transcript = stack.enter_context(_output(job, live=not file.seekable()))
         total = recording.duration_s if file.seekable() else None
         title = printable(Path(job.name).name)
         bar = stack.enter_context(
@@ -154,16 +152,17 @@ def _input(name: str) -> AbstractContextManager[IO[bytes]]:
     return nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")
 
 
-def _output(job: _Job, stack: AsyncExitStack) -> IO[str]:
+def _output(job: _Job, *, live: bool) -> AbstractContextManager[Transcript | TranscriptFile]:
     if job.target:
-        job.target.parent.mkdir(parents=True, exist_ok=True)
-        return stack.enter_context(job.target.open("w", encoding="utf-8"))
+        return TranscriptFile(job.target, job.kind, job.name, live=live)
     if job.titled and job.kind == "text":
         print(f"==> {printable(job.name)} <==")
-    return sys.stdout
+    return closing(Transcript(sys.stdout, job.kind, job.name))
 
 
-async def _write(streams: "list[Stream | RemoteStream]", transcript: Transcript, *, name_channels: bool) -> None:
+async def _write(
+    streams: "list[Stream | RemoteStream]", transcript: Transcript | TranscriptFile, *, name_channels: bool
+) -> None:
     """If a stream fails, the finals that had arrived are still written."""
     merger = Merger(len(streams))
 
