@@ -9,13 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+from playwright.async_api import async_playwright
 from services import eventually, running
 from support import need, streamd
 
 _NOBODY = 65_534
+_NESTED = {"GNOME": "mutter --nested --wayland --no-x11 --sm-disable", "KDE": "kwin_wayland --no-lockscreen"}
 _MAKO = ["--dest", "org.freedesktop.Notifications", "--object-path", "/fr/emersion/Mako", "--method"]
 
 
@@ -131,6 +133,28 @@ def sway(desk):
 
 
 @contextmanager
+def nested(desk, name):
+    """The compositor of GNOME or KDE, in a window under Xvfb. Sets WAYLAND_DISPLAY, and DISPLAY for pressing keys."""
+    program, *options = _NESTED[name].split()
+    need(program)
+    folder = desk["XDG_RUNTIME_DIR"]
+    own = {"HOME": folder, "GSETTINGS_BACKEND": "memory", "NO_AT_BRIDGE": "1", "KWIN_COMPOSE": "Q"}
+    quiet = {"stderr": subprocess.DEVNULL}
+    with ExitStack() as stack:
+        screen = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "800x600x24"]
+        desk["DISPLAY"] = f":{int(stack.enter_context(running(*screen, stdout=subprocess.PIPE)).stdout.readline())}"
+        bus = stack.enter_context(running("dbus-daemon", "--session", f"--address=unix:path={folder}/bus", **quiet))
+        until(Path(folder, "bus").exists, bus)
+        # KWin's file asks for a capability that a container may not have, and a copy does not.
+        copy = shutil.copyfile(shutil.which(program), Path(folder, program))
+        copy.chmod(0o700)
+        command = ["env", "-u", "WAYLAND_DISPLAY", copy, *options]
+        process = stack.enter_context(running(*command, variables=desk | own, **quiet))
+        desk["WAYLAND_DISPLAY"] = str(until(lambda: next(Path(folder).glob("wayland-?"), None), process))
+        yield
+
+
+@contextmanager
 def keyboard(desk):
     """Plugs in a keyboard that types nothing. Windows listen for keys only while there is one."""
 
@@ -155,6 +179,26 @@ def foot(desk, name):
     with running(*command, variables=desk, stderr=subprocess.DEVNULL) as process:
         until(lambda: terminal.is_ready() and focus(desk, name), process)
         yield terminal
+
+
+@asynccontextmanager
+async def text_box(desk, folder):
+    """Chromium's page with a text box, in a window that has no address bar to take the keys."""
+    need("chromium")
+    (mail := folder / "mail.html").write_text("<title>Mail</title><textarea></textarea>")
+    flags = ["--ozone-platform=wayland", "--disable-gpu", f"--app={mail.as_uri()}"]
+    offline = ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch_persistent_context(
+            folder / "profile",
+            executable_path=shutil.which("chromium"),
+            headless=False,
+            no_viewport=True,
+            args=[*flags, *offline],
+            env=os.environ | desk,
+        )
+        yield await eventually(lambda: next((page for page in browser.pages if page.url == mail.as_uri()), None))
+        await browser.close()
 
 
 @contextmanager

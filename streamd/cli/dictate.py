@@ -67,7 +67,7 @@ def _output(kind: str, settings: DictationSettings, standby: bool) -> "Output":
         return Typed(settings, spaced=standby)
     if kind == "stdout":
         return outputs.Printed(settings) if settings.punctuation == "spoken" else outputs.Lines(settings)
-    return outputs.JsonLines(settings) if kind == "json" else outputs.Clipboard(settings)
+    return outputs.JsonLines(settings) if kind == "json" else outputs.Clipboard(settings, standby=standby)
 
 
 async def _until_stopped(settings: Settings, kind: str, server: str | None, standby: bool) -> None:
@@ -108,12 +108,10 @@ async def _dictate(
                 signs.append(stack.enter_context(Notifier()).announce)
         else:
             await microphone.open()  # A fault then shows at once, and words spoken while the model loads are kept.
-        # Our own engine can give the larger model's finals alone. A daemon gives them as revisions.
-        revised = bool(settings.refine_model and server)
-        streams = stream_opener(settings, server, partials=not settings.refine_model, revisions=revised)
+        streams = stream_opener(settings, server, partials=not settings.refine_model)
         open_stream = await stack.enter_async_context(streams)
         output = _output(kind, settings.dictation, standby)
-        dictation = Dictation(open_stream, microphone, output, settings.dictation, announce, revised=revised)
+        dictation = Dictation(open_stream, microphone, output, settings.dictation, announce)
         await (dictation.stand_by() if standby else dictation.start())
         ready.set()
         if standby:

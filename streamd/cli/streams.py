@@ -23,19 +23,22 @@ async def stream_opener(
     *,
     partials: bool,
     room: str | None = None,
-    revisions: bool = False,
     streams: int = 1,
 ) -> AsyncIterator[Opener]:
-    """Opens up to `streams` streams of f32le audio at once, on the daemon at `server` or else on our own engine."""
+    """Opens up to `streams` streams of f32le audio at once, on the daemon at `server` or else on our own engine.
+
+    Without `partials`, the larger model alone writes the finals, if there is a second pass.
+    """
     if server is None:
-        if settings.refine_model and not partials and not revisions:
+        if settings.refine_model and not partials:
             # None of the first model's words would be used, so it is not even loaded.
             settings = settings.model_copy(update={"model": settings.refine_model, "refine_model": None})
         async with streamd.Engine(settings.model_copy(update={"max_streams": streams})) as engine:
-            yield lambda: engine.open(encoding="f32le", partials=partials, revisions=revisions)
+            yield lambda: engine.open(encoding="f32le", partials=partials)
         return
     chosen = settings.model_fields_set
-    url = socket_url(server, parameters={"endpointing": settings.endpointing if "endpointing" in chosen else None})
+    endpointing = settings.endpointing if "endpointing" in chosen else None
+    url = socket_url(server, parameters={"endpointing": endpointing, "partials": None if partials else "false"})
     language = settings.language if "language" in chosen else None
     yield lambda: streamd.connect(
         url,
@@ -44,7 +47,6 @@ async def stream_opener(
         prompt=settings.prompt or None,
         terms=settings.terms or None,
         translate=settings.translate if "translate" in chosen else None,
-        revisions=revisions,
         room=room,
         token=settings.secret,
     )

@@ -10,13 +10,15 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 
+from streamd.dictation.untyped import MAX_KEPT_CHARACTERS
 from streamd.errors import DeviceError
 
-VERBS = ("toggle", "start", "hold", "stop", "cancel", "status")
+VERBS = ("toggle", "start", "hold", "stop", "cancel", "status", "untyped")
 _FOLLOW = "follow"
 _OFF = "off"
 _FAILED = "failed: "
 _MAX_BYTES = 4_096
+_MAX_ANSWER_BYTES = 4 * MAX_KEPT_CHARACTERS
 _PATIENCE_S = 120  # Standby may still be loading its model.
 _VERB_S = 5  # How long a connection may take to say its verb.
 _RETRY_S = 0.5
@@ -43,13 +45,13 @@ def _address() -> str:
 
 
 def send(verb: str) -> str:
-    """Returns the state that standby is then in: `idle` or `listening`."""
+    """Returns the state that standby is then in: `idle` or `listening`. For `untyped` it returns the text."""
     try:
         with Client(_address()) as connection:
             connection.send_bytes(verb.encode())
             if not connection.poll(_PATIENCE_S):
                 raise DeviceError("standby does not answer; start it again")
-            answer = connection.recv_bytes(_MAX_BYTES).decode()
+            answer = connection.recv_bytes(_MAX_ANSWER_BYTES).decode()
     except (OSError, EOFError):
         raise DeviceError("dictation is not on standby; run: streamd dictate --standby") from None
     if answer.startswith(_FAILED):

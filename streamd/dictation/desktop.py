@@ -85,10 +85,6 @@ class Wtype:
 class Paste(Wtype):
     """For the same compositors, with a window that takes a paste better than it takes keys."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        run("wl-copy", "--version")
-
     def type(self, text: str) -> None:
         clipboard.paste(text, lambda: run("wtype", "-M", "shift", "-k", "Insert", "-m", "shift"))
 
@@ -100,7 +96,6 @@ class Ydotool:
         # It has no way to ask for its version, but only the versions before 1.0 list a recorder among their commands.
         if b"recorder" in run("ydotool", "help", check=False):
             raise DeviceError("ydotool 0.1.8 and older would type key codes as digits; install ydotool 1.0 or later")
-        run("wl-copy", "--version")
         run("ydotool", "key", f"{_SHIFT}:0")
 
     def type(self, text: str) -> None:

@@ -10,6 +10,7 @@ from streamd.dictation.composer import Composer
 from streamd.dictation.fillers import without_fillers
 from streamd.dictation.page import Edit
 from streamd.dictation.phrases import Phrases
+from streamd.dictation.untyped import Untyped
 from streamd.errors import DeviceError
 from streamd.events import Final, Gap, Partial, to_json
 
@@ -17,8 +18,9 @@ log = logging.getLogger(__name__)
 
 
 class Output:
-    def __init__(self, settings: DictationSettings) -> None:
+    def __init__(self, settings: DictationSettings, *, standby: bool = False) -> None:
         self._settings = settings
+        self.untyped = Untyped(standby=standby)
 
     @property
     def unseen(self) -> str:
@@ -105,7 +107,7 @@ class Printed(_Document):
 
 
 class Clipboard(_Document):
-    """If the clipboard cannot be filled, the new text is printed."""
+    """If the clipboard cannot be filled, the new text goes to `untyped`."""
 
     def begin(self, *, key_held: bool) -> None:
         super().begin(key_held=key_held)
@@ -116,6 +118,6 @@ class Clipboard(_Document):
             try:
                 await asyncio.to_thread(clipboard.copy, self._text)
             except DeviceError as error:
-                log.warning("cannot copy: %s. The text is printed instead", error)
-                print(self._text.removeprefix(self._copied), flush=True)
+                log.warning("cannot copy: %s. %s", error, self.untyped.advice)
+                self.untyped.add(self._text.removeprefix(self._copied) + "\n")
             self._copied = self._text

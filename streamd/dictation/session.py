@@ -13,7 +13,6 @@ from streamd.dictation.display import Display
 from streamd.dictation.microphone import Microphone
 from streamd.dictation.outputs import Output
 from streamd.dictation.relay import relay
-from streamd.dictation.revising import Revised
 from streamd.errors import StreamdError
 from streamd.events import Event, Final, Gap, Partial
 from streamd.text.scripts import joint
@@ -35,12 +34,10 @@ class Dictation:
         output: Output,
         settings: DictationSettings,
         announce: Callable[[str], None],
-        *,
-        revised: bool,
     ) -> None:
-        """`announce` is told `idle` or `listening` at each change. The finals of a `revised` stream await revisions."""
+        """`announce` is told `idle` or `listening` at each change."""
         self._open_stream, self._microphone, self._output, self._settings = open_stream, microphone, output, settings
-        self._announce, self._revised = announce, revised
+        self._announce = announce
         self._display = Display()
         self._turn = asyncio.Lock()
         self._stopped_at_s = -math.inf
@@ -57,6 +54,8 @@ class Dictation:
 
     async def obey(self, verb: str, arrived_s: float) -> str:
         """Verbs take turns. `start` returns once audio flows, and `stop` once the last word is out."""
+        if verb == "untyped":
+            return self._output.untyped.kept.rstrip("\n")
         async with self._turn:
             if verb == "stop":
                 self._stopped_at_s = arrived_s
@@ -140,7 +139,7 @@ class Dictation:
 
     async def _write(self, stream: AsyncIterator[Event]) -> None:
         try:
-            async for event in Revised(stream) if self._revised else stream:
+            async for event in stream:
                 await self._take(event)
         except StreamdError:
             await self._finish_output()
@@ -150,8 +149,7 @@ class Dictation:
     async def _take(self, event: Event) -> None:
         if isinstance(event, Partial):
             self._show(event.text, event.stable)
-            if not self._revised:
-                await self._output.take(event)
+            await self._output.take(event)
         elif isinstance(event, Final):
             self._display.clear()
             await self._output.take(event)

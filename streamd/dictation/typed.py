@@ -23,10 +23,10 @@ _ERASABLE_CHARACTERS = 20_000
 
 
 class Typed(Output):
-    """What cannot be typed is printed. Typing is tried again with the next dictation or segment."""
+    """What cannot be typed goes to `untyped`. Typing is tried again with the next dictation or segment."""
 
     def __init__(self, settings: DictationSettings, *, spaced: bool) -> None:
-        super().__init__(settings)
+        super().__init__(settings, standby=spaced)
         self._spaced = spaced  # Whether a dictation ends with a space, ready for the next.
         self._typist: desktop.Typist | None = None
         self._warned = False
@@ -78,7 +78,7 @@ class Typed(Output):
                 self._warn(error)
                 self._printing, self._typist = True, None
         if self._printing:
-            print(edit.text, end="\n" if closes else "", flush=True)
+            self.untyped.add(edit.text + ("\n" if closes else ""))
             self._printing = not closes
             self._composer.page.forget()
 
@@ -94,5 +94,5 @@ class Typed(Output):
 
     def _warn(self, error: DeviceError) -> None:
         if not self._warned:
-            log.warning("%s. The text is printed instead", error)
+            log.warning("%s. %s", error, self.untyped.advice)
         self._warned = True

@@ -22,10 +22,9 @@ from streamd.dictation.desktop import find_typist
 from streamd.dictation.display import Display
 from streamd.dictation.microphone import Lost, Microphone
 from streamd.dictation.outputs import Lines
-from streamd.dictation.revising import Revised
 from streamd.dictation.session import Dictation
 from streamd.dictation.typed import Typed
-from streamd.events import Final, Revision
+from streamd.events import Final
 from streamd.measure.local_daemon import local_daemon
 from streamd.measure.scrape import http_get
 from streamd.models.scripted import voice
@@ -144,7 +143,7 @@ async def test_standby_obeys_its_hotkey(desk, say, scripted_daemon, pre_roll):
 
 async def test_a_key_press_that_its_release_overtook_does_not_start_listening():
     settings, states = DictationSettings(), []
-    dictation = Dictation(None, None, Lines(settings), settings, states.append, revised=False)
+    dictation = Dictation(None, None, Lines(settings), settings, states.append)
     assert [await dictation.obey("stop", 10.0), await dictation.obey("hold", 10.1), states] == ["idle", "idle", []]
 
 
@@ -166,20 +165,22 @@ async def test_each_phrase_is_typed_once_in_the_larger_models_words(desk, say, w
             assert not {0x08, 0x7F} & set(Path(desk["XDG_RUNTIME_DIR"], "keys").read_bytes())
 
 
-async def test_a_final_that_the_daemon_does_not_revise_stands(monkeypatch):
-    class Stream(asyncio.Queue):
-        __anext__ = asyncio.Queue.get
+async def test_a_phrase_waits_for_a_slow_larger_model(desk, say):
+    models = ["--model", "scripted", "--refine", "scripted?upper=true&cost=5"]
+    async with local_daemon([*models, "--max-streams", "1"]) as daemon:
+        with sound_server(desk):
+            async with dictating(desk, *models, "--server", authority(daemon)) as (_, out, _):
+                await say(phrase("baba bibi bobo", 1))
+                assert await eventually(out) == "BABA BIBI BOBO\n"
 
-    stream = Stream()
-    finals = Revised(stream)
-    for segment, text in enumerate(["same", "wrong", "same again"]):
-        stream.put_nowait(Final(segment, text, 0, 0, "en", ()))
-    stream.put_nowait(Revision(1, "right", 0, 0, "en", ()))
-    monkeypatch.setattr("streamd.dictation.revising.PATIENCE_S", 0.2)
-    assert [(await anext(finals)).text for _ in range(3)] == ["same", "right", "same again"]
-    stream.put_nowait(Revision(2, "too late", 0, 0, "en", ()))
-    stream.put_nowait(Final(3, "next", 0, 0, "en", ()))
-    assert (await anext(finals)).text == "next"
+
+@pytest.mark.parametrize("second_pass", [[], ["--refine", "scripted"]], ids=["none", "one that agrees"])
+async def test_a_phrase_waits_for_no_revision_that_will_not_come(desk, say, second_pass):
+    async with local_daemon(["--model", "scripted", *second_pass, "--max-streams", "1"]) as daemon:
+        with sound_server(desk):
+            async with dictating(desk, "--refine", "scripted", "--server", authority(daemon)) as (_, out, _):
+                await say(phrase("baba bibi", 4.5))
+                assert out() == "baba bibi\n"
 
 
 async def test_a_killed_sound_server_loses_no_text_and_is_picked_up_again(desk, say):
@@ -210,6 +211,20 @@ async def test_without_a_keyboard_the_text_is_printed(desk, say):
             await say(phrase("baba bibi"))
             await eventually(lambda: out() == "Baba bibi\n")
             assert "xdotool needs DISPLAY" in err()
+
+
+@pytest.mark.parametrize("where", ["type", "clipboard"])
+async def test_standby_keeps_untyped_text_out_of_the_journal(desk, say, where):
+    (journal := Path(desk["XDG_RUNTIME_DIR"], "out")).touch()
+    desk["JOURNAL_STREAM"] = f"{journal.stat().st_dev}:{journal.stat().st_ino}"
+    with sound_server(desk):
+        async with dictating(desk, "--model", "scripted", "--standby", "--output", where) as (_, out, err):
+            assert await tell(desk, "start") == "listening"
+            await say(phrase("baba bibi"))
+            assert await tell(desk, "stop") == "idle"
+            assert "bibi" not in out() + err()
+            assert "streamd dictate untyped" in err()
+            assert await tell(desk, "untyped") == "Baba bibi"
 
 
 async def test_the_clipboard_with_a_replacement(desk, say):

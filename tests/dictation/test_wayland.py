@@ -2,18 +2,29 @@
 
 import asyncio
 import json
-import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 import pytest
-from desk import dictating, focus, foot, keyboard, notifications, output, play, sound_server, sway, tell, variables
-from playwright.async_api import async_playwright
-from services import eventually
+from desk import (
+    dictating,
+    focus,
+    foot,
+    keyboard,
+    notifications,
+    output,
+    play,
+    sound_server,
+    sway,
+    tell,
+    text_box,
+    until,
+    variables,
+)
+from services import eventually, running
 from support import need, save_wav, silence
 
 from streamd.config import DictationSettings
@@ -66,26 +77,10 @@ def terminal(desk, terminals):
 
 @pytest.fixture(scope="module")
 async def chromium(desk, tmp_path_factory):
-    """A page with a text box, in a window that has no address bar to take the keys."""
-    need("chromium")
-    folder = tmp_path_factory.mktemp("chromium")
-    (mail := folder / "mail.html").write_text("<title>Mail</title><textarea></textarea>")
-    flags = ["--ozone-platform=wayland", "--disable-gpu", f"--app={mail.as_uri()}"]
-    offline = ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    async with AsyncExitStack() as stack:
-        # Once the keyboard that typed last has gone, Sway has no key map for a new window, and Chromium crashes.
-        stack.enter_context(keyboard(desk))
-        playwright = await stack.enter_async_context(async_playwright())
-        browser = await playwright.chromium.launch_persistent_context(
-            folder / "profile",
-            executable_path=shutil.which("chromium"),
-            headless=False,
-            no_viewport=True,
-            args=[*flags, *offline],
-            env=os.environ | desk,
-        )
-        yield await eventually(lambda: next((page for page in browser.pages if page.url == mail.as_uri()), None))
-        await browser.close()
+    # Once the keyboard that typed last has gone, Sway has no key map for a new window, and Chromium crashes.
+    with keyboard(desk):
+        async with text_box(desk, tmp_path_factory.mktemp("chromium")) as page:
+            yield page
 
 
 async def focus_box(desk, page):
@@ -217,6 +212,51 @@ async def test_a_paste_puts_back_a_picture_and_the_selection(terminal):
     find_typist("paste").type(" two")
     assert pasted("--list-types") == b""
     await holds(terminal, "One two")
+
+
+async def test_a_paste_keeps_the_formatting_of_what_a_browser_copied(desk, chromium):
+    def everything():
+        return {kind: pasted("--type", kind) for kind in pasted("--list-types").decode().splitlines()}
+
+    read = await focus_box(desk, chromium)
+    await chromium.evaluate("""document.oncopy = event => {
+        event.clipboardData.setData("text/plain", "bold");
+        event.clipboardData.setData("text/html", "<b>bold</b>");
+        event.preventDefault();
+    };
+    document.addEventListener("keypress", key => (key.preventDefault(), document.execCommand("copy")), {once: true})""")
+    find_typist("wtype").type("c")
+    await eventually(lambda: b"<b>bold</b>" in pasted("--type", "text/html"), 20)
+    before = everything()
+    find_typist("paste").type("Dictated")
+    await holds(read, "Dictated")
+    assert everything() == before
+
+
+def test_a_clipboard_that_cannot_be_saved_is_not_touched(terminal):
+    with running("wl-copy", "--foreground", "mine") as owner:
+        until(lambda: pasted() == b"mine", owner)
+        owner.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(DeviceError, match="does not answer"):
+                find_typist("paste").type("Dictated")
+        finally:
+            owner.send_signal(signal.SIGCONT)
+        assert (pasted(), owner.poll(), terminal()) == (b"mine", None, "")
+
+
+def test_a_paste_that_no_window_takes_is_reported(desk):
+    copy(data=b"old")
+    with pytest.raises(DeviceError, match="did not take the paste"):
+        clipboard.paste("dictated", lambda: None)
+    assert pasted() == b"old"
+
+
+async def test_the_clipboard_is_put_back_when_dictation_is_killed(desk):
+    copy(data=b"old")
+    program = "import os; from streamd.dictation.clipboard import paste; paste('x', lambda: os.kill(os.getpid(), 9))"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
+    await holds(pasted, b"old")
 
 
 def test_what_the_user_copies_during_a_paste_stays(desk):
