@@ -1,11 +1,12 @@
 """Writes finals as they come, so that a long recording needs little more memory than a short one."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import IO, Literal, Protocol
 
 from streamd.events import Final, Revision
 from streamd.text.channels import channel_name
+from streamd.text.missing import Missing
 from streamd.text.paragraphs import Paragraphs
 from streamd.text.scripts import joint
 from streamd.text.subtitles import Subtitles
@@ -21,6 +22,8 @@ class _Writer(Protocol):
 
     def add(self, final: Final | Revision, channel: int | None) -> str: ...
 
+    def add_hole(self, missing: Missing) -> str: ...
+
     def close(self) -> str: ...
 
 
@@ -32,6 +35,9 @@ class _Lines:
             return ""
         return f"{final.text}\n" if channel is None else f"{channel_name(channel)}: {final.text}\n"
 
+    def add_hole(self, missing: Missing) -> str:
+        return f"{missing.note}\n"
+
     def close(self) -> str:
         return ""
 
@@ -41,6 +47,7 @@ class _Json:
         self.header = f'{{"{label}": {json.dumps(name)}, "segments": ['
         self._separator = ""
         self._texts: list[str] = []
+        self._holes: list[Missing] = []
 
     def add(self, final: Final | Revision, channel: int | None) -> str:
         fields = {name: value for name, value in {**asdict(final), "channel": channel}.items() if value is not None}
@@ -49,8 +56,13 @@ class _Json:
         separator, self._separator = self._separator, ", "
         return separator + json.dumps(fields, ensure_ascii=False)
 
+    def add_hole(self, missing: Missing) -> str:
+        self._holes.append(missing)
+        return ""
+
     def close(self) -> str:
-        return f'], "text": {json.dumps("".join(self._texts), ensure_ascii=False)}}}\n'
+        holes = f', "holes": {json.dumps([asdict(each) for each in self._holes])}' if self._holes else ""
+        return f']{holes}, "text": {json.dumps("".join(self._texts), ensure_ascii=False)}}}\n'
 
 
 def _writer(kind: Format, name: str, label: str) -> _Writer:
@@ -70,14 +82,30 @@ class Transcript:
 
     def __init__(self, out: IO[str], kind: Format, name: str, label: str = "file") -> None:
         self._out, self._writer = out, _writer(kind, name, label)
+        self._missing: Missing | None = None  # It is held back, because the next hole may be part of it.
         out.write(self._writer.header)
 
     def add(self, final: Final | Revision, channel: int | None = None) -> None:
         """Finals must come in the order of their starts."""
+        self._write_hole()
         self._out.write(self._writer.add(final, channel))
         self._out.flush()
 
+    def add_hole(self, missing: Missing) -> None:
+        """Holes of one kind that touch are written as one."""
+        if self._missing and self._missing.hole == missing.hole and missing.start <= self._missing.end:
+            self._missing = replace(self._missing, end=max(self._missing.end, missing.end))
+        else:
+            self._write_hole()
+            self._missing = missing
+
+    def _write_hole(self) -> None:
+        if self._missing:
+            self._out.write(self._writer.add_hole(self._missing))
+            self._missing = None
+
     def close(self) -> None:
         """Write what was held back. `out` stays open."""
+        self._write_hole()
         self._out.write(self._writer.close())
         self._out.flush()

@@ -4,6 +4,7 @@ import re
 
 from streamd.events import Final, Revision
 from streamd.text.channels import channel_name
+from streamd.text.missing import Missing
 from streamd.text.scripts import joint
 from streamd.text.sentences import ends_sentence
 
@@ -44,6 +45,10 @@ class Paragraphs:
         self._last, self._channel = final, channel
         self._characters += len(text)
         return lead + text
+
+    def add_hole(self, missing: Missing) -> str:
+        self._last = None
+        return f"\n\n**[{_time(missing.start)}]** *{missing.note}*"
 
     def close(self) -> str:
         return "\n"

@@ -1,11 +1,13 @@
 """What a room's log holds, and how a speaker's words take their place in it. No I/O."""
 
 import re
+import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from enum import StrEnum
 from functools import reduce
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from streamd.events import Final, Gap, Partial, Revision, Word, shifted
 from streamd.text.scripts import UNSPACED_CHARACTER, joint
@@ -18,6 +20,13 @@ FIRST_EPOCH = "0"
 _WORD = re.compile(rf"{UNSPACED_CHARACTER.pattern}|(?:(?!{UNSPACED_CHARACTER.pattern})\S)+")
 
 
+class Hole(StrEnum):
+    """What a room lacks at the place of a mark, which is a caption with no text."""
+
+    AUDIO = "audio"
+    CAPTIONS = "captions"
+
+
 @dataclass(frozen=True, slots=True)
 class Head:
     """How far a room's log reaches. `epoch` changes when the room is deleted, and `salt` when its key does."""
@@ -26,10 +35,13 @@ class Head:
     seq: int = 0
     segments: int = 0
     salt: str = field(default="", compare=False)
+    holes: int = field(default=0, compare=False)  # This counts the marks that no editor has filled in.
 
     def including(self, captions: Collection["Caption"]) -> "Head":
         seq = max([self.seq, *(each.last_seq for each in captions)])
-        return replace(self, seq=seq, segments=max([self.segments, *(each.final.segment + 1 for each in captions)]))
+        segments = max([self.segments, *(each.final.segment + 1 for each in captions)])
+        new_holes = sum(bool(each.missing) for each in captions if each.final.segment >= self.segments)
+        return replace(self, seq=seq, segments=segments, holes=self.holes + new_holes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +53,12 @@ class Write:
     event: Final | Revision
     span: Span
     at: float | None
+    hole: Hole | None = None
+
+    @classmethod
+    def of_lost_captions(cls, room: str) -> Self:
+        """A mark at the room's end, for captions of which nothing more is known."""
+        return cls(room, uuid.uuid4().hex, Final(0, "", 0, 0, "", ()), (0, 0), None, Hole.CAPTIONS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +75,16 @@ class Caption:
     reach_s: float  # No span of this speaker's, up to this one, ends later. A final may be stored out of order.
     revised_seq: int | None = None
     by: Author | None = None
+    hole: Hole | None = None  # It began as a mark, and not as one of its speaker's finals.
+
+    @property
+    def missing(self) -> Hole | None:
+        return None if self.final.text else self.hole
+
+    @property
+    def origin(self) -> tuple[str, Span]:
+        """It stays the same through revisions, and wherever the caption is put."""
+        return self.speaker, self.span
 
     @property
     def last_seq(self) -> int:
@@ -95,7 +123,9 @@ class Entry:
                 for word in final.words
             ]
         if self.is_revision:
-            fields["by"] = caption.by
+            fields["by"] = caption.by or "model"
+        if caption.missing:
+            fields["hole"] = caption.missing
         if caption.at is not None:
             fields["at"] = caption.at
         if numbered:
@@ -117,6 +147,12 @@ def placed(head: Head, last: Caption | None, speaker: str, final: Final, at: flo
         offset_s = max(0.0, offset_s - final.start)
     origin = (speaker, final.segment, (final.start, final.end), offset_s, max(reach_s, final.end))
     return Caption(shifted(final, head.segments, offset_s), head.seq + 1, at, *origin)
+
+
+def placed_mark(head: Head, last: Caption | None, write: Write, reach_s: float) -> Caption:
+    """A mark covers no audio, so it leaves the speaker's reach as it was."""
+    assert isinstance(write.event, Final)
+    return replace(placed(head, last, write.speaker, write.event, write.at, reach_s), reach_s=reach_s, hole=write.hole)
 
 
 def placed_in_passing(last: Caption | None, speaker: str, event: Partial | Gap) -> Partial | Gap:

@@ -19,6 +19,7 @@ from streamd.server.responses import headers_for, respond
 from streamd.server.rooms.captions import Caption, Head, cut_to
 from streamd.server.rooms.store import Reader
 from streamd.text.formats import Format, Transcript
+from streamd.text.missing import Missing
 
 KINDS: dict[str, tuple[Format, str]] = {
     "txt": ("text", "text/plain"),
@@ -103,21 +104,31 @@ class Exporter:
             async with self._turn:
                 started_s = time.perf_counter()
                 captions = await self._store.captions(room, first, min(first + _PAGE, head.segments))
-                for final in _finals(captions, timeline):
-                    transcript.add(final)
+                await self._check_epoch(room, head)
+                for part in _placed(captions, timeline):
+                    if isinstance(part, Missing):
+                        transcript.add_hole(part)
+                    else:
+                        transcript.add(part)
                     if (worked_s := time.perf_counter() - started_s) > _TURN_S:
                         await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
                         started_s = time.perf_counter()
             yield _taken(out)
-        if (await self._store.head(room)).epoch != head.epoch:
-            raise RoomDeletedError("the room was deleted while it was being exported")
         transcript.close()
         yield _taken(out)
 
+    async def _check_epoch(self, room: str, head: Head) -> None:
+        if (await self._store.head(room)).epoch != head.epoch:
+            raise RoomDeletedError("the room was deleted while it was being exported")
 
-def _finals(captions: list[Caption], timeline: Timeline) -> Iterator[Final]:
+
+def _placed(captions: list[Caption], timeline: Timeline) -> Iterator[Final | Missing]:
     for caption in captions:
-        if (final := timeline.place(caption)) and final.text and final.end >= 0:
+        if not (final := timeline.place(caption)) or final.end < 0:
+            continue
+        if caption.missing:
+            yield Missing(caption.missing.value, final.start, final.end)
+        elif final.text:
             yield _TimedFinal(
                 final.segment, final.text, final.start, final.end, final.language, final.words, caption.at
             )

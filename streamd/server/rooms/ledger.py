@@ -7,7 +7,17 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from streamd.events import Final
-from streamd.server.rooms.captions import Caption, Entry, Head, Write, corrected, not_yet_held, placed, revised
+from streamd.server.rooms.captions import (
+    Caption,
+    Entry,
+    Head,
+    Write,
+    corrected,
+    not_yet_held,
+    placed,
+    placed_mark,
+    revised,
+)
 from streamd.server.rooms.store import Log, Reader
 
 MAX_LOOKBACK = 1_024
@@ -45,7 +55,7 @@ async def spoken_by(
                 found.append(caption)
                 if far_enough(caption):
                     break
-            elif began_at is not None and (caption.at or 0) < began_at - _CLOCK_SKEW_S:
+            elif began_at is not None and not caption.hole and (caption.at or 0) < began_at - _CLOCK_SKEW_S:
                 break
     return found[::-1]
 
@@ -56,16 +66,23 @@ async def record(log: Log, write: Write) -> None:
     while True:
         head = await log.head(write.room)
         held = await spoken_by(log, write.room, head, write.speaker, began_at, lambda c: c.reach_s <= write.span[0])
+        spoken = [each for each in held if not each.hole]
         if isinstance(write.event, Final):
-            if (final := not_yet_held(write.event, held)) is None:
-                return
             is_last = held and held[-1].final.segment + 1 == head.segments
             last = held[-1] if is_last else await newest(log, write.room, head)
-            at = None if began_at is None else round(began_at + final.start, 3)
-            caption = placed(head, last, write.speaker, final, at, held[-1].reach_s if held else 0.0)
+            reach_s = held[-1].reach_s if held else 0.0
+            if write.hole:
+                if any((each.hole, each.span) == (write.hole, write.span) for each in held):
+                    return
+                caption = placed_mark(head, last, write, reach_s)
+            elif final := not_yet_held(write.event, spoken):
+                at = None if began_at is None else round(began_at + final.start, 3)
+                caption = placed(head, last, write.speaker, final, at, reach_s)
+            else:
+                return
         else:
             wanted = (write.event.segment, write.span)
-            target = next((each for each in held if (each.own_segment, each.span) == wanted), None)
+            target = next((each for each in spoken if (each.own_segment, each.span) == wanted), None)
             if target is None or target.by is not None:  # A model revises once, and never after an editor.
                 return
             caption = revised(head, target, write.event)

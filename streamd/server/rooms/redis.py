@@ -9,7 +9,7 @@ import logging
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from streamd.errors import SettingsError, StorageError
@@ -17,9 +17,11 @@ from streamd.events import Final, Gap, Partial
 from streamd.server.rooms import ledger
 from streamd.server.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
 from streamd.server.rooms.outbox import Outbox
-from streamd.server.rooms.redis_format_1 import import_room, old_rooms
-from streamd.server.rooms.redis_log import TIMEOUT_S, RedisLog, RedisSetupError
+from streamd.server.rooms.redis_client import TIMEOUT_S, RedisSetupError
+from streamd.server.rooms.redis_log import RedisLog
+from streamd.server.rooms.redis_migration import migrate
 from streamd.server.rooms.redis_news import RedisNews
+from streamd.server.rooms.redis_witness import Witness
 from streamd.server.rooms.store import Deleted, Listener, Listing, Lost, News, Stirred, Wanted, busy
 
 log = logging.getLogger(__name__)
@@ -28,27 +30,25 @@ _RENEW_S = 2
 _RETRY_S = 0.5
 _DELIVERY_S = 0.2  # A speaker waits this long for Redis to have a final, so that their next daemon finds it there.
 _MAX_GAPS = 1_024
-_REMEMBERED = 256  # A replica that takes over may lack the newest captions. This many can be put back.
 
 
 @dataclass
 class _Claim:
     lease: str
     may_hold: bool
-    epoch: str | None = None
     last: Caption | None = None
-    recent: deque[Caption] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
 
 
 class RedisStore:
     def __init__(self, url: str, outbox: Path, listener: Listener) -> None:
         self._log, self._outbox, self._listener = RedisLog(url), Outbox(outbox), listener
-        self._news = RedisNews(self._log, self._hear, self._note_old_final)
+        self._news = RedisNews(self._log, self._hear)
+        self._witness = Witness(self._log, self._outbox.database)
         self._claims: dict[str, _Claim] = {}
         self._partials: dict[str, tuple[str, Partial]] = {}
         self._gaps: deque[tuple[str, str, Gap]] = deque(maxlen=_MAX_GAPS)
-        self._to_import: set[str | None] = {None}  # None stands for every room.
-        self._has_imported = False
+        self._to_check: set[str] = set()  # These rooms are looked at when there is nothing else to do.
+        self._is_migrated = False
         self._has_mail = True
         self._fault: StorageError | None = None  # While this is set, Redis counts as away.
         self._work, self._idle = asyncio.Event(), asyncio.Event()
@@ -58,10 +58,12 @@ class RedisStore:
     async def start(self) -> None:
         """A Redis that is away may come later. One that refuses us stops the start."""
         await self._outbox.open()
+        await self._witness.load()
+        for room in self._witness.rooms:
+            await self._outbox.mark_loss(room)
         try:
             await self._renew()
             await self._news.check()
-            await self._import()
         except RedisSetupError as error:
             raise SettingsError(str(error)) from None
         except StorageError as error:
@@ -71,32 +73,50 @@ class RedisStore:
 
     async def close(self) -> None:
         await self._caught_up(TIMEOUT_S)
-        if self._courier:
+        while self._courier and not self._courier.done():  # Python 3.11's `wait_for` can swallow a cancellation.
             self._courier.cancel()
+            await asyncio.wait([self._courier], timeout=_RETRY_S)
         self._news.close()
+        await self._witness.save()
         await self._outbox.close()
 
     def _readable(self) -> RedisLog:
-        """Until the rooms of format 1 have been copied, a room could wrongly seem empty."""
-        if self._fault and not self._has_imported:
-            raise StorageError(str(self._fault))
+        """Until the rooms of older formats have been moved, a room could wrongly seem empty."""
+        if not self._is_migrated:
+            raise StorageError(str(self._fault or "the daemon is starting; try again soon"))
         return self._log
 
     async def head(self, room: str) -> Head:
-        return await self._readable().head(room)
+        self._readable()
+        return await self._witness.head(room)
 
     async def captions(self, room: str, first: int, end: int) -> list[Caption]:
-        return await self._readable().captions(room, first, end)
+        """Too few may mean that Redis has just lost some, which reading the head mends."""
+        found = await self._readable().captions(room, first, end)
+        if len(found) < end - first and (await self.head(room)).segments > first + len(found):
+            return await self._log.captions(room, first, end)
+        return found
 
     async def entries(self, room: str, after: int, count: int) -> list[Entry]:
-        return await self._readable().entries(room, after, count)
+        await self.head(room)
+        return await self._log.entries(room, after, count)
 
     async def rooms(self) -> list[Listing]:
-        return await self._readable().rooms()
+        found = await self._readable().rooms()
+        if missing := self._witness.rooms - {each.name for each in found}:
+            for room in missing:
+                await self.head(room)
+            return await self._log.rooms()
+        return found
 
     async def put(self, room: str, head: Head, caption: Caption) -> bool:
-        if not await self._log.save(room, head, [caption]):
+        new_head, segment = head.including([caption]), caption.final.segment
+        if caption.hole and segment < head.segments:
+            holes_before = sum(bool(each.missing) for each in await self._log.captions(room, segment, segment + 1))
+            new_head = replace(new_head, holes=head.holes - holes_before + bool(caption.missing))
+        if not await self._log.save(room, head, [caption], new_head):
             return False
+        self._witness.see(room, new_head)
         with suppress(StorageError):  # The other daemons also look for themselves.
             await self._news.tell(room, Entry(caption.last_seq, caption))
         return True
@@ -108,10 +128,10 @@ class RedisStore:
             with suppress(StorageError):
                 if await self._log.hold(room, claim.lease) != claim.lease:
                     raise busy()
-                await import_room(self._log, room)
-                await self._restore(room, claim)
+                claim.last = await ledger.newest(self, room, await self.head(room))
                 if speaker:
                     await self._news.tell(room, Stirred())
+        await self._outbox.mark_loss(room)
         self._claims[room] = claim
 
     async def ask_for(self, room: str, speaker: str | None) -> bool:
@@ -136,7 +156,7 @@ class RedisStore:
     async def write(self, write: Write) -> None:
         if isinstance(write.event, Final):
             self._partials.pop(write.room, None)
-        await self._outbox.add(write, may_hold=self._claims[write.room].may_hold)
+        await self._outbox.add(write, may_hold=self._claims[write.room].may_hold, may_pass_lock=not self._fault)
         self._has_mail = True
         self._idle.clear()
         self._work.set()
@@ -154,25 +174,34 @@ class RedisStore:
 
     async def delete(self, room: str) -> bool:
         await self._caught_up(TIMEOUT_S)
-        found = await self._log.delete(room)
         await self._outbox.forget(room)
-        await self._news.tell(room, Deleted())
+        found = await self._readable().delete(room)
+        await self._publish_key(room, Deleted())
         return found
 
     async def renew_key(self, room: str) -> None:
+        await self.head(room)  # The room keeps its epoch, which Redis may have just lost.
         await self._log.renew_key(room)
-        await self._news.tell(room, Stirred())
+        await self._publish_key(room, Stirred())
+
+    async def _publish_key(self, room: str, news: News) -> None:
+        await self.head(room)
+        await self._witness.save()
+        await self._outbox.tidy()
+        await self._news.tell(room, news)
 
     def _hear(self, room: str | None, news: News) -> None:
-        if isinstance(news, Entry) and (claim := self._claims.get(room or "")):
-            claim.recent.append(news.caption)
-            if not news.is_revision:
+        if room is None:
+            self._to_check |= self._witness.rooms
+        elif isinstance(news, Entry):
+            self._witness.remember(room, news.caption)
+            if not news.is_revision and (claim := self._claims.get(room)):
                 claim.last = news.caption
+        elif isinstance(news, Deleted | Stirred):
+            self._to_check.add(room)
+            if isinstance(news, Deleted):
+                self._witness.forget(room)
         self._listener(room, news)
-
-    def _note_old_final(self, room: str | None) -> None:
-        self._to_import.add(room)
-        self._work.set()
 
     async def _caught_up(self, limit_s: float) -> None:
         if not self._fault:
@@ -185,13 +214,15 @@ class RedisStore:
             self._work.clear()
             try:
                 if self._fault or time.monotonic() >= renewed_s + _RENEW_S:
+                    await self._witness.save()
+                    await self._outbox.tidy()
                     await self._renew()
-                    await self._outbox.scrub()
                     renewed_s = time.monotonic()
-                await self._import()
                 if await self._deliver_one():
                     continue
                 await self._pass_on()
+                if self._to_check:
+                    await self._check_one()
             except Exception as error:  # Whatever it is, the courier must live to try again.
                 await self._fail(error)
                 await asyncio.sleep(_RETRY_S)
@@ -200,6 +231,8 @@ class RedisStore:
                 await self._recover()
             if not self._has_mail:
                 self._idle.set()
+            if self._to_check:
+                continue
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._work.wait(), renewed_s + _RENEW_S - time.monotonic())
 
@@ -222,9 +255,17 @@ class RedisStore:
         log.info("Redis is back, and the rooms have caught up")
 
     async def _renew(self) -> None:
-        """The lease on a name that no room can have shows whether Redis takes our writes."""
-        await self._log.hold(f"\n{self._news.daemon}", self._news.daemon)
-        await self._log.head("\n")
+        """The lease on a name that no room can have shows whether Redis takes our writes, and has kept them."""
+        await self._log.check_policy()
+        own_name = f"\n{self._news.daemon}"
+        may_have_lost = await self._log.holder(own_name) is None
+        await self._log.hold(own_name, self._news.daemon)
+        if not self._is_migrated:
+            await migrate(self._log)
+            self._is_migrated = True
+        if may_have_lost or self._fault:
+            await self._witness.share_keys()
+            self._to_check |= self._witness.rooms | await self._log.traces()
         for room, claim in list(self._claims.items()):
             if self._claims.get(room) is not claim:
                 continue
@@ -232,29 +273,11 @@ class RedisStore:
                 self._listener(room, Lost())
             elif room not in self._claims:  # It was released while the lease was being renewed.
                 await self._log.hold(room, claim.lease, 0)
-            await self._restore(room, claim)
+            head = await self.head(room)
+            claim.last = claim.last or await ledger.newest(self, room, head)
 
-    async def _restore(self, room: str, claim: _Claim) -> None:
-        """Put back the captions that Redis has lost, in a restart or a failover."""
-        remembered = list(claim.recent)
-        head = await self._log.head(room)
-        lost = [each for each in remembered if each.last_seq > head.seq]
-        if lost and claim.epoch in (None, head.epoch) and await self._log.save(room, head, lost):
-            log.warning("Redis had lost a room's newest %d entries, and they have been put back", len(lost))
-        if claim.epoch is None:
-            claim.epoch, claim.last = head.epoch, claim.last or await ledger.newest(self._log, room, head)
-
-    async def _import(self) -> None:
-        for wanted in list(self._to_import):
-            self._to_import.discard(wanted)
-            try:
-                for room in [wanted] if wanted else [each async for each in old_rooms(self._log)]:
-                    if await import_room(self._log, room):
-                        await self._news.tell(room, Stirred())
-            except StorageError:
-                self._to_import.add(wanted)
-                raise
-        self._has_imported = True
+    async def _check_one(self) -> None:
+        await self.head(self._to_check.pop())
 
     async def _deliver_one(self) -> bool:
         """False if the outbox is empty."""
@@ -264,8 +287,6 @@ class RedisStore:
         if (first := await self._outbox.first()) is None:
             return False
         self._has_mail, (row, write) = True, first
-        if claim := self._claims.get(write.room):
-            await self._restore(write.room, claim)
         await ledger.record(self, write)
         await self._outbox.remove(row, write)
         return True

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args
 
 from pydantic import TypeAdapter
 from redis import RedisError
 
-from streamd.server.rooms.redis_log import TIMEOUT_S, RedisLog
+from streamd.server.rooms.redis_client import TIMEOUT_S, RedisClient
 from streamd.server.rooms.store import Listener, News, Stirred
 
 _RETRY_S = 0.5
@@ -18,14 +17,11 @@ _KINDS = {kind.__name__: TypeAdapter(kind) for kind in get_args(News)}
 
 
 class RedisNews:
-    """`old_final` is told of each room to which a daemon of format 1 adds a final, or None if one may be missed."""
-
-    def __init__(self, log: RedisLog, listener: Listener, old_final: Callable[[str | None], None]) -> None:
-        self._log, self._listener, self._old_final = log, listener, old_final
+    def __init__(self, log: RedisClient, listener: Listener) -> None:
+        self._log, self._listener = log, listener
         self.daemon = uuid.uuid4().hex
         self._listening: asyncio.Task[None] | None = None
-        # All the databases of one Redis share its channels.
-        self._old_channel, self._channel = (f"streamd:{version}:news:{log.database}" for version in (1, 2))
+        self._channel = f"streamd:3:news:{log.database}"  # All the databases of one Redis share its channels.
 
     async def tell(self, room: str, news: News) -> None:
         """Our own listener hears at once, and the other daemons' through Redis."""
@@ -38,9 +34,8 @@ class RedisNews:
         await self._log.command("PUBLISH", self._channel, message)
 
     async def check(self) -> None:
-        """Raises `StorageError` unless both channels may be used."""
-        for channel in (self._old_channel, self._channel):
-            await self._log.command("PUBLISH", channel, "null")
+        """Raises `StorageError` unless the channel may be used."""
+        await self._log.command("PUBLISH", self._channel, "null")
 
     def listen(self) -> None:
         """Subscribe afresh."""
@@ -55,7 +50,7 @@ class RedisNews:
         while True:
             with suppress(RedisError, OSError):
                 async with self._log.client.pubsub() as subscription:
-                    await subscription.subscribe(self._old_channel, self._channel)
+                    await subscription.subscribe(self._channel)
                     await self._hear(subscription)
             await asyncio.sleep(_RETRY_S)
 
@@ -66,19 +61,13 @@ class RedisNews:
             pinged = not message
             if pinged:
                 await subscription.ping()
-            elif message["type"] == "subscribe" and message["channel"] == self._channel:
+            elif message["type"] == "subscribe":
                 self._listener(None, Stirred())
-                self._old_final(None)
             elif message["type"] == "message":
                 with suppress(ValueError, TypeError, KeyError):  # A later version may send what this one cannot read.
-                    self._take(message["channel"], json.loads(message["data"]))
+                    self._take(json.loads(message["data"]))
 
-    def _take(self, channel: str, message: Any) -> None:
-        if channel == self._old_channel:
-            room, event = message
-            if json.loads(event)["type"] == "final":
-                self._old_final(room)
-            return
+    def _take(self, message: Any) -> None:
         daemon, room, kind, fields = message
         if daemon != self.daemon:
             self._listener(room, _KINDS[kind].validate_python(fields))

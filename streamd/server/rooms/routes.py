@@ -14,7 +14,7 @@ from streamd.server.gate import Http, RefusedError, Socket
 from streamd.server.protocol import boolean, parse_json, whole_number
 from streamd.server.responses import respond
 from streamd.server.rooms import ledger
-from streamd.server.rooms.captions import Entry
+from streamd.server.rooms.captions import Entry, Head
 from streamd.server.rooms.exports import KINDS, Exporter, Timeline
 from streamd.server.rooms.viewer import State, Wishes
 from streamd.server.service import Service
@@ -44,6 +44,10 @@ def room_routes(service: Service, access: Access) -> list[Http | Socket]:
 
 def _json(fields: object) -> Response:
     return respond(HTTPStatus.OK, json.dumps(fields, ensure_ascii=False), "application/json")
+
+
+def _holes(head: Head) -> dict[str, int]:
+    return {"holes": head.holes} if head.holes else {}
 
 
 def _page_length(request: Request, name: str, most: int) -> int:
@@ -99,8 +103,10 @@ class _Rooms:
             found = [each for each in found if (each.updated_at, each.name) < place]
         rooms = []
         for updated_at, name, segments in found[:limit]:
+            head = await self._store.head(name)
             state = State.of(segments, await self._store.has_speaker(name))
-            rooms.append({"name": name, "state": state, "segments": segments, "updated_at": round(updated_at, 3)})
+            listing = {"name": name, "state": state, "segments": segments, "updated_at": round(updated_at, 3)}
+            rooms.append(listing | _holes(head))
         if len(found) <= limit:
             return _json({"rooms": rooms})
         last = found[limit - 1]
@@ -113,7 +119,7 @@ class _Rooms:
         end = min(head.segments, whole_number("before", query.get("before") or str(head.segments)))
         captions = await self._store.captions(room, max(0, end - count), end)
         finals = [Entry(caption.seq, caption).message(words=words) for caption in captions]
-        return _json({"epoch": head.epoch, "seq": head.seq, "segments": finals})
+        return _json({"epoch": head.epoch, "seq": head.seq, "segments": finals, **_holes(head)})
 
     async def correct(self, request: Request) -> Response:
         room, segment = request.path_params["room"], whole_number("a segment", request.path_params["segment"])

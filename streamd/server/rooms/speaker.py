@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,7 +12,7 @@ from streamd.engine.cues import Notice
 from streamd.errors import RoomBusyError, StorageError, StreamdError
 from streamd.events import Done, Final, Gap, Partial, Revision, shifted
 from streamd.server.rooms import ledger
-from streamd.server.rooms.captions import Caption, Span, Write
+from streamd.server.rooms.captions import Caption, Hole, Span, Write
 from streamd.server.rooms.clock import Clock
 from streamd.server.rooms.store import Store
 
@@ -19,6 +20,11 @@ log = logging.getLogger(__name__)
 
 _LONGEST_OUTAGE_S = 3_600
 _REVISED_WITHIN = 64  # A speaker who carries on is told again of the revisions to this many of their last finals.
+_MARK_AFTER_S = 3  # Lost audio is marked after the words that came before it, or this soon if there are none.
+_LEAST_HOLE_S = 1  # Less than this between two losses, or before a resumed stream, does not count.
+# A client may drop audio that held no speech once it is 90 s old, and the speaker's page keeps ten minutes. So if what
+# a client still has is of an age between these, the rest was silence.
+_SILENCE_AGES_S = (80, 590)
 
 
 def moved_on() -> RoomBusyError:
@@ -45,6 +51,11 @@ class Speaker:
         self.left = asyncio.Event()
         self._released = False
         self._finals: dict[int, tuple[Span, float | None]] = {}  # It has the span and the time of each recent final.
+        self._next_segment = 0
+        self._is_in_sentence = False
+        self._unmarked: list[Gap] = []
+        self._marking: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
 
     @property
     def trouble(self) -> str | None:
@@ -68,7 +79,7 @@ class Speaker:
             )
         except StorageError:
             own = []  # The audio is then decoded again, and the room leaves out the words that it already has.
-        own.sort(key=lambda caption: caption.span)
+        own = sorted((caption for caption in own if not caption.hole), key=lambda caption: caption.span)
         if own and own[-1].at is not None:
             self.clock.carry_on(own[-1].at - own[-1].span[0])
         elif own_s:
@@ -82,13 +93,19 @@ class Speaker:
             elif caption.by == "model":
                 new = _as_spoken(caption, caption.own_segment)
                 revisions.append(Revision(new.segment, new.text, new.start, new.end, new.language, new.words))
+        self._next_segment = segment + len(finals)
+        if own and own[-1].own_segment == segment - 1 and _has_dropped_speech(own[-1], own_s):
+            self._note(Gap(own[-1].span[1], round(own_s, 3)))
         return Held(finals, revisions, own[-1].span[1] if own else 0.0)
 
     async def publish(self, notices: Iterable[Notice]) -> None:
         for event in notices:
             if isinstance(event, Final):
                 self._remember(event.segment, (event.start, event.end), round(self.clock.began_at + event.start, 3))
+                await self._mark_before(event.start)
                 await self._write(event)
+                self._next_segment, self._is_in_sentence = event.segment + 1, False
+                await self._mark_before(event.end)
             elif isinstance(event, Revision) and event.segment in self._finals:
                 await self._write(event)
             elif isinstance(event, Partial | Gap):
@@ -109,15 +126,59 @@ class Speaker:
 
     def announce(self, event: Partial | Gap) -> None:
         self._store.announce(self._room, self.id, event)
+        if isinstance(event, Gap):
+            self._note(event)
+        else:
+            self._is_in_sentence = True
+
+    def _note(self, gap: Gap) -> None:
+        if self._unmarked and gap.start - self._unmarked[-1].end < _LEAST_HOLE_S:
+            gap = Gap(self._unmarked.pop().start, gap.end)
+        self._unmarked.append(gap)
+        if not self._marking or self._marking.done():
+            self._marking = asyncio.create_task(self._mark_soon())
+
+    async def _mark_soon(self) -> None:
+        while self._unmarked:
+            await asyncio.sleep(_MARK_AFTER_S)
+            if not self._is_in_sentence:
+                await self._mark_before(math.inf)
+
+    async def _mark_before(self, time_s: float) -> None:
+        """A mark that cannot be stored now is tried again, until the speaker leaves."""
+        async with self._writing:
+            while self._unmarked and self._unmarked[0].start <= time_s:
+                gap = self._unmarked.pop(0)
+                mark, at = Final(self._next_segment, "", gap.start, gap.end, "", ()), self.clock.began_at + gap.start
+                try:
+                    await self._store.write(
+                        Write(self._room, self.id, mark, (gap.start, gap.end), round(at, 3), Hole.AUDIO)
+                    )
+                except StorageError:
+                    self._unmarked.insert(0, gap)
+                    return
 
     async def leave(self) -> None:
         if not self._released:
             self._released = self.is_leaving = True
             try:
-                await self._store.release(self._room)
+                try:
+                    await self._mark_before(math.inf)
+                finally:
+                    if self._marking:
+                        self._marking.cancel()
+                    await self._store.release(self._room)
             finally:
                 self._forget()
                 self.left.set()
+
+
+def _has_dropped_speech(last: Caption, kept_s: float) -> bool:
+    """Whether a client whose audio now begins at `kept_s` had to give up some that no daemon has heard."""
+    if kept_s - last.span[1] < _LEAST_HOLE_S or last.at is None:
+        return False
+    age_s = time.time() - (last.at - last.span[0] + kept_s)
+    return not _SILENCE_AGES_S[0] < age_s < _SILENCE_AGES_S[1]
 
 
 def _as_spoken(caption: Caption, segment: int) -> Final:

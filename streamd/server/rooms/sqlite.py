@@ -1,20 +1,24 @@
-"""Rooms in one SQLite file, for one daemon. While the file cannot be written, captions may wait in memory."""
+"""Rooms in one SQLite file, for one daemon. While the file is locked or cannot grow, captions wait in a `Backlog`."""
 
 import asyncio
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from streamd.errors import StorageError, one_line
+from streamd.errors import RoomBusyError, StorageError, one_line
 from streamd.events import Gap, Partial
 from streamd.server.rooms import ledger
 from streamd.server.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
+from streamd.server.rooms.database import LockedError, patiently
+from streamd.server.rooms.spill import LossFlag, Spill, beside
+from streamd.server.rooms.sqlite_backlog import Backlog
 from streamd.server.rooms.sqlite_log import SqliteLog
-from streamd.server.rooms.store import MAX_UNSAVED, Deleted, Listener, Listing, Stirred, busy, digest
+from streamd.server.rooms.store import Deleted, Listener, Listing, Stirred, busy
 
 log = logging.getLogger(__name__)
 
@@ -23,78 +27,106 @@ _RETRY_S = 2
 
 @dataclass
 class _Claim:
-    lock: BaseFileLock
     may_hold: bool
     last: Caption | None = None
 
 
-@dataclass
-class _Unsaved:
-    """A room's captions that the file lacks, by segment. Readers see them as if they were in it."""
-
-    reason: str
-    captions: dict[int, Caption] = field(default_factory=dict)
-
-
 class SqliteStore:
+    """Readers see a room's backlog as if it were in the file. Nothing that holds `_writing` waits for a locked file."""
+
     def __init__(self, path: Path, listener: Listener) -> None:
         self._path, self._file, self._listener = path, SqliteLog(path), listener
         self._claims: dict[str, _Claim] = {}
-        self._unsaved: dict[str, _Unsaved] = {}
+        self._backlogs: dict[str, Backlog] = {}
+        self._locks: dict[str, BaseFileLock] = {}  # A room's lock is held for as long as it has a claim or a backlog.
         self._writing = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        """A file that cannot be used, or migrated, stops the start."""
-        if self._file.database.exists:
-            await self._file.database.run(lambda _: None)
+        """A file that cannot be looked for, used or migrated stops the start."""
+        flagged = {each.name for each in await self._file.rooms() if LossFlag(self._path, each.name).is_up}
+        for room in flagged | Spill.rooms(self._path):
+            with suppress(RoomBusyError):
+                await self.claim(room, "", may_hold=True)
+                await self.release(room)
+        await self._catch_up()
         self._retrying = asyncio.create_task(self._retry())
 
     async def close(self) -> None:
         if self._retrying:
-            self._retrying.cancel()
-        await self._save_unsaved()
-        for unsaved in self._unsaved.values():
-            log.error("%d captions were never saved: %s", len(unsaved.captions), unsaved.reason)
+            async with self._writing:
+                self._retrying.cancel()
+        await self._catch_up()
+        for backlog in self._backlogs.values():
+            if backlog.trouble:
+                log.error("some of a room's captions were never saved: %s", backlog.trouble)
+        for lock in self._locks.values():
+            lock.release()
         await self._file.database.close()
 
     async def claim(self, room: str, speaker: str, *, may_hold: bool = False) -> None:
-        """Another daemon may use the same file. The system frees its lock even if it is killed."""
-        claim = _Claim(FileLock(self._path.with_name(f"{self._path.name}.{digest(room)}.lock")), may_hold)
+        self._claims[room] = claim = _Claim(may_hold)
         try:
-            await self._file.database.run(lambda _: None)
-            self._lock(claim.lock)
-        except StorageError as error:
-            if not may_hold:
-                raise
-            self._hold(room, error)
-        try:
+            has_lost_captions = await self._enter(room, may_hold)
+            if has_lost_captions:
+                await self._mark_loss(room)
             claim.last = await ledger.newest(self, room, await self.head(room))
         except BaseException:
-            claim.lock.release()
+            del self._claims[room]
+            self._unlock(room)
             raise
-        self._claims[room] = claim
         if speaker:
             self._listener(room, Stirred())
 
-    def _lock(self, lock: BaseFileLock) -> None:
+    async def _enter(self, room: str, may_hold: bool) -> bool:
+        """Lock the room, and take over what a stopped daemon left. True if that one had captions in memory alone."""
+        if room in self._locks:
+            return False
+        try:
+            with suppress(LockedError):
+                await self._file.database.attempt(lambda _: None)
+            self._lock(room)
+        except StorageError as error:
+            if not may_hold:
+                raise
+            self._backlogs.setdefault(room, Backlog(self._file, room, await self._file.head(room))).note(str(error))
+            return False
+        if room in self._backlogs:
+            return False
+        if backlog := Backlog.left_behind(self._file, room):
+            self._backlogs[room] = backlog
+        return LossFlag(self._path, room).is_up
+
+    async def _mark_loss(self, room: str) -> None:
+        log.error("a daemon stopped before it could save some of a room's captions; the room now says so")
+        await ledger.record(self, Write.of_lost_captions(room))
+        if not self.trouble(room):
+            LossFlag(self._path, room).take_down()
+
+    def _lock(self, room: str) -> None:
+        """Another daemon may use the same file. The system frees its lock even if it is killed."""
+        lock = FileLock(beside(self._path, room, "lock"))
         try:
             lock.acquire(blocking=False)
         except Timeout:
             raise busy() from None
         except OSError as error:
             raise StorageError(f"cannot write in {self._path.parent} ({one_line(error)}); set data_dir") from error
+        self._locks[room] = lock
+
+    def _unlock(self, room: str) -> None:
+        if room not in self._claims and room not in self._backlogs and (lock := self._locks.pop(room, None)):
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
+            lock.release()
 
     async def ask_for(self, room: str, speaker: str | None) -> bool:
         """Daemons that share a file cannot reach each other."""
         return False
 
     async def release(self, room: str) -> None:
-        lock = self._claims.pop(room).lock
-        if lock.is_locked:
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
-            lock.release()
+        del self._claims[room]
+        self._unlock(room)
         self._listener(room, Stirred())
 
     async def has_speaker(self, room: str) -> bool:
@@ -104,14 +136,14 @@ class SqliteStore:
         await ledger.record(self, write)
 
     def trouble(self, room: str) -> str | None:
-        return self._unsaved[room].reason if room in self._unsaved else None
+        return self._backlogs[room].trouble if room in self._backlogs else None
 
     def announce(self, room: str, speaker: str, event: Partial | Gap) -> None:
         self._listener(room, placed_in_passing(self._claims[room].last, speaker, event))
 
     def _held(self, room: str) -> dict[int, Caption]:
         """A copy, taken before the file is read, because they may move to the file meanwhile."""
-        return dict(self._unsaved[room].captions) if room in self._unsaved else {}
+        return dict(self._backlogs[room].captions) if room in self._backlogs else {}
 
     async def head(self, room: str) -> Head:
         held = self._held(room)
@@ -130,67 +162,82 @@ class SqliteStore:
 
     async def rooms(self) -> list[Listing]:
         found = {listing.name: listing for listing in await self._file.rooms()}
-        for room in list(self._unsaved):
+        for room in list(self._backlogs):
             if segments := (await self.head(room)).segments:
                 found[room] = Listing(time.time(), room, segments)
         return list(found.values())
 
     async def put(self, room: str, head: Head, caption: Caption) -> bool:
+        is_put = await patiently(partial(self._put, room, head, caption))
+        if is_put and caption.by == "editor":
+            await self._file.database.scrub()
+        return is_put
+
+    async def _put(self, room: str, head: Head, caption: Caption) -> bool:
+        """A speaker's caption may wait in the backlog. An editor waits for the file instead."""
         async with self._writing:
             claim = self._claims.get(room)
-            may_hold = claim and claim.may_hold and caption.by != "editor" and len(self._held(room)) < MAX_UNSAVED
-            if room in self._unsaved and head != await self.head(room):
+            if room in self._backlogs and head != await self.head(room):
                 return False
+            if claim and caption.by != "editor":
+                is_put = await self._save_or_hold(room, head, caption, claim.may_hold)
+            else:
+                await self._save_backlog(room)
+                is_put = await self._file.save(room, [caption], head)
+            if is_put:
+                if claim and caption.final.segment + 1 >= head.segments:
+                    claim.last = caption
+                self._listener(room, Entry(caption.last_seq, caption))
+            return is_put
+
+    async def _save_or_hold(self, room: str, head: Head, caption: Caption, may_hold: bool) -> bool:
+        if self.trouble(room) and not may_hold:
+            await self._save_backlog(room)
+        if not (backlog := self._backlogs.get(room)):
             try:
-                if may_hold and room in self._unsaved:
-                    self._unsaved[room].captions[caption.final.segment] = caption
-                else:
-                    await self._save(room)
-                    if not await self._file.save(room, [caption], head):
-                        return False
+                return await self._file.save(room, [caption], head)
             except StorageError as error:
-                if not may_hold:
+                if not may_hold and not isinstance(error, LockedError):
                     raise
-                self._hold(room, error).captions[caption.final.segment] = caption
-            if claim and caption.final.segment + 1 >= head.segments:
-                claim.last = caption
-            self._listener(room, Entry(caption.last_seq, caption))
-        if caption.by == "editor":
-            with suppress(StorageError):  # The correction itself is safe by now.
-                await self._file.database.scrub()
+                if head != await self._file.head(room):
+                    return False
+                log.warning("a room's captions wait until the store takes them: %s", error)
+            backlog = Backlog(self._file, room, head)
+        await backlog.add(caption, may_hold=may_hold)
+        self._backlogs[room] = backlog
         return True
 
-    def _hold(self, room: str, error: StorageError) -> _Unsaved:
-        log.error("a room's captions are not being saved, and wait in memory: %s", error)
-        return self._unsaved.setdefault(room, _Unsaved(str(error)))
+    async def _save_backlog(self, room: str) -> None:
+        if backlog := self._backlogs.get(room):
+            await backlog.save()
+            del self._backlogs[room]
+            self._unlock(room)
+            log.info("a room's captions are being saved again")
 
-    async def _save(self, room: str) -> None:
-        if room not in self._unsaved:
-            return
-        if held := list(self._held(room).values()):
-            await self._file.save(room, held)
-        else:
-            await self._file.database.run(lambda _: None)
-        del self._unsaved[room]
-        log.info("a room's captions are being saved again")
-
-    async def _save_unsaved(self) -> None:
+    async def _catch_up(self) -> None:
         async with self._writing:
-            for room in list(self._unsaved):
+            for room in list(self._backlogs):
                 with suppress(StorageError):
-                    await self._save(room)
+                    await self._save_backlog(room)
+        await self._file.database.scrub()
 
     async def _retry(self) -> None:
         while True:
             await asyncio.sleep(_RETRY_S)
-            await self._save_unsaved()
+            await self._catch_up()
 
     async def delete(self, room: str) -> bool:
-        async with self._writing:
-            found = (await self.head(room)).segments > 0
-            await self._file.delete(room)
-            self._unsaved.pop(room, None)
+        async def delete() -> bool:
+            async with self._writing:
+                found = (await self.head(room)).segments > 0
+                await self._file.delete(room)
+                if backlog := self._backlogs.pop(room, None):
+                    backlog.discard()
+                return found
+
+        found = await patiently(delete)
         self._listener(room, Deleted())
+        await self._file.database.scrub()
         return found
 
     async def renew_key(self, room: str) -> None:

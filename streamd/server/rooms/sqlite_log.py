@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from streamd.events import Final, from_json, to_json
-from streamd.server.rooms.captions import FIRST_EPOCH, Caption, Entry, Head
+from streamd.server.rooms.captions import FIRST_EPOCH, Caption, Entry, Head, Hole
 from streamd.server.rooms.database import Database
-from streamd.server.rooms.store import Listing, digest
+from streamd.server.rooms.store import Listing, digest, unread
 
 MIGRATIONS = [
     """CREATE TABLE finals (
@@ -42,29 +42,44 @@ MIGRATIONS = [
     ALTER TABLE epochs ADD COLUMN salt TEXT NOT NULL DEFAULT '';
     UPDATE epochs SET salt = lower(hex(randomblob(8)))""",
 ]
-_COLUMNS = "message, seq, at, speaker, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, revised_by"
+_COLUMNS = """message, seq, at, speaker, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, revised_by,
+    hole"""
 _ENTRIES = f"""
     SELECT seq AS place, {_COLUMNS} FROM finals WHERE room = ? AND seq > ?
     UNION ALL SELECT revised_seq, {_COLUMNS} FROM finals WHERE room = ? AND revised_seq > ?
     ORDER BY place LIMIT ?"""
-_PUT = f"REPLACE INTO finals (room, segment, stored_at, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+# A stored caption gives way only to a later revision of itself, whatever the writer believes of the room.
+_PUT = f"""
+    INSERT INTO finals (room, segment, stored_at, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (room, segment) DO UPDATE SET stored_at = excluded.stored_at, message = excluded.message,
+        revised_seq = excluded.revised_seq, revised_by = excluded.revised_by
+    WHERE seq = excluded.seq AND speaker = excluded.speaker AND coalesce(revised_seq, 0) < excluded.revised_seq"""
+_PUT_HEAD = """
+    INSERT INTO rooms (name, seq, segments, updated_at) VALUES (?, ?, ?, ?)
+    ON CONFLICT (name) DO UPDATE SET seq = excluded.seq, segments = excluded.segments, updated_at = excluded.updated_at
+"""
+_HOLES = """
+    SELECT count(*) FROM finals INDEXED BY holes
+    WHERE room = ? AND hole IS NOT NULL AND json_extract(message, '$.text') = ''"""
+_EMPTY = Head()
 
 
 def _caption(row: Sequence[Any]) -> Caption:
-    message, seq, at, speaker, own_segment, own_start, own_end, *rest = row
-    return Caption(cast(Final, from_json(message)), seq, at, speaker, own_segment, (own_start, own_end), *rest)
+    message, seq, at, speaker, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, by, hole = row
+    origin = (speaker, own_segment, (own_start, own_end), offset_s, reach_s)
+    return Caption(cast(Final, from_json(message)), seq, at, *origin, revised_seq, by, hole and Hole(hole))
 
 
 def _row(caption: Caption) -> tuple[object, ...]:
     origin = (caption.speaker, caption.own_segment, *caption.span, caption.offset_s, caption.reach_s)
-    return (to_json(caption.final), caption.seq, caption.at, *origin, caption.revised_seq, caption.by)
+    return (to_json(caption.final), caption.seq, caption.at, *origin, caption.revised_seq, caption.by, caption.hole)
 
 
 def _head(db: sqlite3.Connection, room: str) -> Head:
     found = db.execute("SELECT epoch, salt FROM epochs WHERE name_digest = ?", [digest(room)]).fetchone()
     reach = db.execute("SELECT seq, segments FROM rooms WHERE name = ?", [room]).fetchone()
     (epoch, salt), (seq, segments) = found or (FIRST_EPOCH, ""), reach or (0, 0)
-    return Head(epoch, seq, segments, salt)
+    return Head(epoch, seq, segments, salt, db.execute(_HOLES, [room]).fetchone()[0])
 
 
 class SqliteLog:
@@ -91,26 +106,30 @@ class SqliteLog:
     async def rooms(self) -> list[Listing]:
         return [Listing(*row) for row in await self._rows("SELECT updated_at, name, segments FROM rooms")]
 
-    async def save(self, room: str, captions: Sequence[Caption], head: Head | None = None) -> bool:
-        """All or none. False if `head` is given, and the room has moved on from it."""
+    async def save(self, room: str, captions: Sequence[Caption], head: Head = _EMPTY) -> bool:
+        """All or none. False if the room has moved on from `head`. It does not wait for a lock."""
 
         def save(db: sqlite3.Connection) -> bool:
             db.execute("BEGIN IMMEDIATE")
-            found, now = _head(db, room), time.time()
-            if head not in (None, found):
+            if _head(db, room) != head:
                 return False
-            db.executemany(_PUT, [(room, each.final.segment, now, *_row(each)) for each in captions])
-            reach = found.including(captions)
-            db.execute("REPLACE INTO rooms VALUES (?, ?, ?, ?, NULL)", (room, reach.seq, reach.segments, now))
+            if captions:
+                now, reach = time.time(), head.including(captions)
+                rows = [(room, each.final.segment, now, *_row(each)) for each in captions]
+                if db.executemany(_PUT, rows).rowcount != len(rows):
+                    raise unread()
+                db.execute(_PUT_HEAD, (room, reach.seq, reach.segments, now))
             return True
 
-        return await self.database.run(save)
+        return await self.database.attempt(save, erases=any(each.revised_seq for each in captions))
 
     async def renew_key(self, room: str) -> None:
         renew = "INSERT INTO epochs VALUES (?, ?, ?) ON CONFLICT (name_digest) DO UPDATE SET salt = excluded.salt"
         await self.database.run(lambda db: db.execute(renew, (digest(room), FIRST_EPOCH, secrets.token_hex(8))).close())
 
     async def delete(self, room: str) -> None:
+        """It does not wait for a lock."""
+
         def delete(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM finals WHERE room = ?", [room])
             db.execute("DELETE FROM rooms WHERE name = ?", [room])
@@ -118,5 +137,4 @@ class SqliteLog:
                 "REPLACE INTO epochs VALUES (?, ?, ?)", (digest(room), secrets.token_hex(8), secrets.token_hex(8))
             )
 
-        await self.database.run(delete)
-        await self.database.scrub()
+        await self.database.attempt(delete, erases=True)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from streamd.errors import RoomBusyError
+from streamd.errors import RoomBusyError, StorageError
 from streamd.events import Gap, Partial
 from streamd.server.rooms.captions import Caption, Entry, Head, Write
 
 MAX_UNSAVED = 20_000
-"""How many captions may wait in memory for a disk that is full. It is over a day of speech."""
+"""How many captions may wait for a store that is full or locked. It is over a day of speech."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,10 @@ class Listing(NamedTuple):
 
 def busy() -> RoomBusyError:
     return RoomBusyError("this room already has a speaker; wait until they leave, or choose another room")
+
+
+def unread() -> StorageError:
+    return StorageError("the store holds a caption that its room does not count, which is left as it is; check it")
 
 
 def digest(text: str) -> str:

@@ -18,6 +18,7 @@ function say(text, lang) {
 export function announceFinal(final, age) {
   if (age === "missed") missed.push(final);
   if (age === "live" && final.text) say(final.text, final.language);
+  if (age === "live" && final.hole === "audio") say("Some audio was lost.", "en");
 }
 
 export function announceRevision(revision, before, age) {

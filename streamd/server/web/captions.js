@@ -9,6 +9,19 @@ function write(paragraph, text, language) {
   return paragraph;
 }
 
+function noteOf({ hole, start, end }) {
+  return hole === "audio" ? `${Math.max(1, Math.round(end - start))} s of audio were lost here.` : "Captions were lost here.";
+}
+
+// A mark's paragraph holds a note in place of text. The style sheet shows a run of lost captions as one note.
+function mark(paragraph, caption) {
+  paragraph.toggleAttribute("data-hole", Boolean(caption.hole));
+  if (!caption.hole) return paragraph;
+  paragraph.dataset.hole = caption.hole;
+  paragraph.textContent = noteOf(caption);
+  return write(paragraph, paragraph.textContent, "en");
+}
+
 export class Captions {
   scroller = new Scroller($("captions"), $("lines"), $("latest"));
   #paragraphs = new Map(); // The key is the segment. A removed caption is a hidden paragraph.
@@ -32,7 +45,8 @@ export class Captions {
   }
 
   textOf(segment) {
-    return this.#paragraphs.get(segment)?.textContent;
+    const paragraph = this.#paragraphs.get(segment);
+    return paragraph?.dataset.hole ? "" : paragraph?.textContent;
   }
 
   showPartial({ text, stable } = { text: "", stable: "" }) {
@@ -46,7 +60,7 @@ export class Captions {
   add(final) {
     if (this.#paragraphs.has(final.segment)) return this.revise(final);
     this.#first ??= final.segment;
-    this.#open.lang = final.language; // The language chooses between Chinese and Japanese letterforms.
+    this.#open.lang = final.language || this.#open.lang; // The language chooses between Chinese and Japanese letterforms.
     const next = $("lines").querySelector(".unconfirmed") ?? this.#open;
     this.scroller.change(() => next.before(this.#paragraph(final)));
   }
@@ -64,17 +78,14 @@ export class Captions {
     return () => this.scroller.change(() => paragraph.remove());
   }
 
-  addGap() {
-    this.scroller.change(() => this.#open.before(element("p", { className: "gap" }, "Some audio was lost here.")));
-  }
-
-  revise({ segment, text, language }) {
+  revise(caption) {
+    const { segment, text, language } = caption;
     const paragraph = this.#paragraphs.get(segment);
-    if (!paragraph || paragraph.textContent === text) return;
-    const runs = changes(paragraph.textContent, text);
+    if (!paragraph || (this.textOf(segment) === text && paragraph.dataset.hole === caption.hole)) return;
+    const runs = changes(this.textOf(segment), text);
     this.scroller.change(() => {
       paragraph.replaceChildren(...runs.map((run) => (run.isNew ? element("span", { className: "revised" }, run.text) : run.text)));
-      write(paragraph, text, language);
+      mark(write(paragraph, text, language), caption);
     });
   }
 
@@ -95,8 +106,9 @@ export class Captions {
     this.showPartial();
   }
 
-  #paragraph({ segment, text, language }) {
-    const paragraph = write(element("p", {}, text), text, language);
+  #paragraph(caption) {
+    const { segment, text, language } = caption;
+    const paragraph = mark(write(element("p", {}, text), text, language), caption);
     paragraph.dataset.segment = segment;
     this.#paragraphs.set(segment, paragraph);
     return paragraph;

@@ -41,7 +41,7 @@ export class Editor {
 
   #browse(event) {
     if (event.key === "ArrowUp" || event.key === "ArrowDown") {
-      const all = [...$("lines").querySelectorAll("[data-segment]:not([hidden])")];
+      const all = [...$("lines").querySelectorAll("[data-segment]")].filter((each) => each.offsetParent);
       const index = all.indexOf(this.#picked);
       const step = event.key === "ArrowUp" ? -1 : 1;
       const next = index < 0 ? all.at(-1) : all[index + step];
@@ -74,7 +74,8 @@ export class Editor {
   }
 
   #open() {
-    const { textContent: value, lang, dir } = this.#picked;
+    const { lang, dir } = this.#picked;
+    const value = this.#picked.dataset.hole ? "" : this.#picked.textContent;
     this.#original = value;
     Object.assign($("correction"), { value, lang, dir });
     $("editor").hidden = false;
@@ -91,7 +92,7 @@ export class Editor {
   // The editor stays open until the correction is stored, so that a failure loses no typing.
   async #save(typed) {
     const paragraph = this.#picked;
-    const [before, text] = [paragraph.textContent, typed.trim().replace(/\s*\n\s*/g, " ")];
+    const [before, text] = [paragraph.dataset.hole ? "" : paragraph.textContent, typed.trim().replace(/\s*\n\s*/g, " ")];
     const segment = Number(paragraph.dataset.segment);
     if (text !== this.#original && !(await this.#store(segment, text))) return;
     if (!text) explain("editor", "The caption was removed.", { Undo: () => this.#store(segment, before), OK: () => explain("editor", "") });

@@ -6,6 +6,7 @@ const SILENT_MS = 12000; // The daemon sends the room's state at least every fiv
 const [FIRST_RETRY_MS, LAST_RETRY_MS] = [400, 4000];
 const PROBE_MS = 2000;
 const OLDER_FINALS = 100;
+const WITHDRAWN = "This link has been withdrawn. Ask the speaker for the new one.";
 const REFUSALS = {
   400: "This link does not name a room.",
   401: "This link does not open this room. Ask the speaker for the current one.",
@@ -109,6 +110,9 @@ export class Feed {
     this.#watch();
     if (event.type === "ready") {
       this.#greet(event);
+    } else if (event.code === "key_withdrawn") {
+      this.close();
+      this.#listener.lost(WITHDRAWN);
     } else if (event.code === "room_deleted") {
       this.#empty(true);
       this.#hangUp();

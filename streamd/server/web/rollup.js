@@ -39,7 +39,7 @@ export class RollUp {
 
   addFinal(final) {
     if (final.text) this.#finals.push({ segment: final.segment, text: final.text });
-    text.lang = final.language;
+    text.lang = final.language || text.lang;
     this.#write();
     this.showPartial("", "");
   }

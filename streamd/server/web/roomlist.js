@@ -8,9 +8,9 @@ const PAGE = 8;
 const MAX_LISTED = 1000; // This is the longest page that the daemon gives.
 const REFRESH_MS = 10000;
 
-function describe({ state, segments, updated_at: updatedAt }) {
+function describe({ state, segments, holes, updated_at: updatedAt }) {
   const when = new Date(updatedAt * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  return `${state === "live" ? "Live now" : when} · ${segments.toLocaleString()} ${segments === 1 ? "caption" : "captions"}`;
+  return `${state === "live" ? "Live now" : when} · ${segments.toLocaleString()} ${segments === 1 ? "caption" : "captions"}${holes ? " · part of it was lost" : ""}`;
 }
 
 export class RoomList {

@@ -149,8 +149,6 @@ class RoomTalk {
       const before = this.#captions.textOf(event.segment);
       if (event.by === "editor" && age !== "old" && before) this.#listener.corrected(before, event.text);
       this.#captions.revise(event);
-    } else if (event.type === "gap") {
-      this.#captions.addGap();
     }
     this.#history.take(event);
   }

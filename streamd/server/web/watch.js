@@ -52,8 +52,6 @@ const listener = {
     } else if (event.type === "revision") {
       announceRevision(event, captions.textOf(event.segment), age);
       captions.revise(event);
-    } else if (event.type === "gap") {
-      captions.addGap();
     }
     history.take(event);
   },

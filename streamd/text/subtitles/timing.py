@@ -51,6 +51,15 @@ class Speaker:
             self._held.append(unit)
         return shown
 
+    def interrupt(self, note: str, start_s: float, end_s: float) -> list[Shown]:
+        """Show a note in a cue of its own, after the words so far."""
+        start_s = max(start_s, self._held[-1].end_s) if self._held else start_s
+        shown = self.finish(start_s)
+        start_ms = max(_ms(start_s), self._free_ms)
+        end_ms = min(max(_ms(end_s - GAP_S), start_ms + math.ceil(SHORTEST_S * 1_000)), start_ms + _ms(LONGEST_S))
+        self._free_ms = end_ms + _ms(GAP_S)
+        return [*shown, Shown(start_ms, end_ms, (note,))]
+
     def wait_until(self, time_s: float) -> list[Shown]:
         """This speaker says nothing more before `time_s`."""
         has_long_stopped = self._held and time_s - self._held[-1].end_s > LONGEST_S + GAP_S

@@ -8,6 +8,7 @@ from typing import Literal
 
 from streamd.events import Final, Revision
 from streamd.text.channels import channel_name
+from streamd.text.missing import Missing
 from streamd.text.subtitles.timing import LEAD_S, Shown, Speaker
 
 # SRT has no escapes. Its players read <tags>, {styles}, \N and the arrow of a timing line, and show `&lt;` as it is
@@ -40,6 +41,11 @@ class Subtitles:
             return self._write_until(math.inf)
         earliest_s = min(final.start, *(speaker.held_from_s for speaker in self._speakers.values()))
         return self._write_until(earliest_s - LEAD_S)
+
+    def add_hole(self, missing: Missing) -> str:
+        for shown in self._speakers.setdefault(None, Speaker("")).interrupt(missing.note, missing.start, missing.end):
+            heapq.heappush(self._waiting, shown)
+        return self._write_until(math.inf)
 
     def close(self) -> str:
         for speaker in self._speakers.values():

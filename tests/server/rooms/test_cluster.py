@@ -47,6 +47,12 @@ def client(port):
     return Redis("127.0.0.1", port, decode_responses=True, protocol=2)
 
 
+def load_format_1(redis):
+    for key, rows in json.loads((FORMAT_1 / "redis.json").read_text(encoding="utf-8")).items():
+        for number, fields in rows:
+            redis.xadd(key, fields, number)
+
+
 async def holds(hub, room, count):
     async def has_come():
         try:
@@ -139,7 +145,7 @@ async def test_a_failover_to_a_replica_that_lacks_the_newest_captions_loses_noth
             speaker, viewer = await join(daemon, "talk"), await watch(other, "talk", "revisions=true")
             await say(speaker, "baba")
             await finals(viewer, 1)
-            for key in old.keys("streamd:2:*"):
+            for key in old.keys("streamd:3:[rcl]*"):
                 new.restore(key, 0, Redis("127.0.0.1", ports[0], protocol=2).dump(key))
             await say(speaker, "babi")
             await finals(viewer, 1)
@@ -164,18 +170,18 @@ async def test_a_speaker_whose_lease_has_gone_to_another_is_stopped(tmp_path, po
     with redis_server(port, tmp_path):
         async with node(tmp_path / "1", port) as daemon, join(daemon, "talk") as speaker:
             await say(speaker, "baba")
-            client(port).set("streamd:1:speaker:talk", "another daemon")
+            client(port).set("streamd:3:speaker:talk", "another daemon")
             assert (await next_of(speaker, "error"))["code"] == "room_busy"
-            assert client(port).get("streamd:1:speaker:talk") == "another daemon"
+            assert client(port).get("streamd:3:speaker:talk") == "another daemon"
 
 
 async def test_a_lease_that_could_not_be_ended_does_not_keep_out_the_same_daemons_next_speaker(tmp_path, port):
     with redis_server(port, tmp_path):
         async with open_hub(tmp_path / "1", port) as hub:
             speaker = await hub.speak("talk")
-            lease = client(port).get("streamd:1:speaker:talk")
+            lease = client(port).get("streamd:3:speaker:talk")
             await speaker.leave()
-            client(port).set("streamd:1:speaker:talk", lease)
+            client(port).set("streamd:3:speaker:talk", lease)
             await publish(hub, "talk", final(0, "next"))
             assert await holds(hub, "talk", 1) == [final(0, "next")]
 
@@ -216,7 +222,7 @@ async def test_words_that_reached_redis_do_not_stay_in_the_outbox_and_rooms_expi
             await eventually(lambda: b"confidential" not in on_disk(tmp_path / "1"))
             assert await stored(hub, "talk") == [final(0, "confidential")]
             async with open_hub(tmp_path / "2", port, retention_days=1e-6):
-                await eventually(lambda: client(port).keys("streamd:2:*") == ["streamd:2:epochs"])
+                await eventually(lambda: client(port).keys("streamd:3:[^s]*") == ["streamd:3:keys"])
 
 
 @pytest.mark.parametrize(
@@ -227,6 +233,7 @@ async def test_words_that_reached_redis_do_not_stay_in_the_outbox_and_rooms_expi
         ("--user default on nopass ~streamd:1:* &* +@all", "ACL"),
         ("--user default on nopass ~* resetchannels +@all", "ACL"),
         ("--user default on nopass ~* &* +@all -set", "ACL"),
+        ("--maxmemory 100mb --maxmemory-policy allkeys-lru", "evicts rooms"),
         ("--cluster-enabled yes --cluster-port {spare}", "Cluster"),
     ],
 )
@@ -237,33 +244,22 @@ async def test_a_redis_that_will_never_serve_us_stops_the_start_and_says_why(tmp
             pass
 
 
-async def test_rooms_and_an_outbox_of_format_1_open_whole_and_an_old_daemon_can_go_on(tmp_path, port):
-    def add_as_format_1(number, text, speaker):
-        message = to_json(final(number, text))
-        fields = {"message": message, "speaker": speaker, "own_segment": number, "offset_s": 0}
-        redis.xadd("streamd:1:finals:talk", fields, f"{number}-1")
-        redis.publish("streamd:1:news:0", json.dumps(["talk", message]))
-
+async def test_rooms_and_an_outbox_of_format_1_open_whole_and_so_does_what_an_old_daemon_adds(tmp_path, port):
     shutil.copy(FORMAT_1 / "outbox.db", tmp_path)
     with redis_server(port, tmp_path):
-        redis, streams = client(port), json.loads((FORMAT_1 / "redis.json").read_text(encoding="utf-8"))
-        for key, rows in streams.items():
-            for number, fields in rows:
-                redis.xadd(key, fields, number)
+        load_format_1(redis := client(port))
         async with open_hub(tmp_path, port) as hub:
             *copied, from_outbox = await holds(hub, "talk", 4)
             assert as_exported(copied) == EXPORTED["redis"]["talk"]
             assert ("stop" in from_outbox.text.lower(), from_outbox.start >= copied[-1].end) == (True, True)
-            assert redis.xlen("streamd:1:finals:talk") == 3
+            assert not redis.keys("streamd:1:*")
             await ledger.correct(hub.store, "talk", 0, "corrected")
+        fields = {"message": to_json(final(0, "later")), "speaker": "old", "own_segment": 0, "offset_s": 0}
+        redis.xadd("streamd:1:finals:talk", fields, "0-1")
         async with open_hub(tmp_path, port) as hub:
-            add_as_format_1(3, "later", "old")
-            await holds(hub, "talk", 5)
-            redis.delete("streamd:1:finals:talk")
-            add_as_format_1(0, "again", "older")
-            first, *_, later, again = found = await holds(hub, "talk", 6)
-            assert (len(found), first.text, later.text, again.text) == (6, "corrected", "later", "again")
-            assert later.end <= again.start
+            first, *_, later = found = await stored(hub, "talk")
+            assert (len(found), first.text, later.text) == (5, "corrected", "later")
+            assert from_outbox.end <= later.start
             assert await hub.delete("talk")
             assert not redis.keys("streamd:*:talk")
 

@@ -88,7 +88,8 @@ async def test_audio_that_the_client_dropped_leaves_a_hole_in_the_times(scripted
     messages = await speak(scripted_daemon, room, "dada", query=f"{query}&segment=1&kept={kept}")
     [final] = [each for each in messages if each["type"] == "final"]
     assert (messages[0]["received"], final["segment"], final["text"], final["start"]) == (kept, 1, "dada", start)
-    assert (await fetch(scripted_daemon, room, ".txt")).text == "baba\ndada\n"
+    mark = "[100 s of audio lost]\n" if kept > 32_000 else ""
+    assert (await fetch(scripted_daemon, room, ".txt")).text == f"baba\n{mark}dada\n"
 
 
 async def test_connections_abandoned_while_the_model_loads_do_not_lock_the_speaker_out(tmp_path):

@@ -162,7 +162,7 @@ if fate == "killed":
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().execute(statement, *values)
     connect = sqlite3.connect
-    sqlite3.connect = lambda path: connect(path, factory=Doomed)
+    sqlite3.connect = lambda path, **options: connect(path, factory=Doomed, **options)
 else:
     resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 SqliteLog(path).database._open()
