@@ -29,5 +29,4 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
         if name is not None and name != settings.model:
             load_second(settings.model_copy(update={"refine_model": name}))
             click.echo(f"{name} is ready")
-    click.echo(f"downloads are in {HF_HUB_CACHE}")
-    click.echo(f"built files are in {settings.cache_dir}")
+    click.echo(f"built files are in {settings.cache_dir}, and downloads in {HF_HUB_CACHE}")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import Any
 
 from starlette.types import ASGIApp
 
@@ -45,7 +46,7 @@ class Daemon:
     async def run(self) -> None:
         """Serve until `stop`. Raises if the model cannot be loaded or a worker is lost."""
         settings, service = self._settings, self._service
-        stopping = asyncio.ensure_future(service.stopping.wait())
+        stopping: asyncio.Future[Any] = asyncio.ensure_future(service.stopping.wait())
         chores: list[asyncio.Task[None]] = []  # Each ends by itself once the daemon is stopping.
         _allow_open_files()
         try:
