@@ -51,7 +51,7 @@ def built_folder(folder: Path, build: Callable[[Path], None]) -> Path:
 def _checksum(path: Path) -> str:
     """It reads through a small buffer, at several gigabytes a second."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def _fault(folder: Path) -> str | None:

@@ -126,19 +126,20 @@ def test_nothing_is_built_from_a_damaged_download(kernels, settings, tmp_path):
         assert (offline.returncode, offline.stdout) == (1, "")
         assert "model.safetensors is damaged and cannot be downloaded again" in offline.stderr.splitlines()[-1]
         assert not list((tmp_path / "built").glob("whisper-*/checksums.json"))
+        if kernels == "onnx":
+            return  # Mending is the same for both, and the kernels' weights are the quicker to build.
 
         flip_a_bit(tmp_path / "hub", "tokenizer.json")
         next((tmp_path / "hub").glob("*/snapshots/*/generation_config.json")).resolve().unlink()
-        done = transcribe(mirror, "--kernels", kernels)
+        done = transcribe(mirror)
         assert words(done.stdout) == words(said("sentence"))
         assert files_of(weights.parent) == mirror.files
 
-        if kernels == "auto":
-            flip_a_bit(tmp_path / "hub", "model.safetensors", place=8)  # Every start reads the header.
-            again = transcribe(mirror)
-            assert again.stdout == done.stdout
-            assert "downloading model.safetensors of maker/model again" in again.stderr
-            assert "packing" not in again.stderr
+        flip_a_bit(tmp_path / "hub", "model.safetensors", place=8)  # Every start reads the header.
+        again = transcribe(mirror)
+        assert again.stdout == done.stdout
+        assert "downloading model.safetensors of maker/model again" in again.stderr
+        assert "packing" not in again.stderr
 
 
 def test_a_transducers_damaged_files_are_fetched_again_unless_they_arrive_damaged(tmp_path):

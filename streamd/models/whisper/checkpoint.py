@@ -104,7 +104,7 @@ class Checkpoint:
 
     def _find_homes(self) -> dict[str, tuple[Path, str]]:
         """The file and the key of each weight."""
-        homes = {}
+        homes: dict[str, tuple[Path, str]] = {}
         for path in self.files:
             try:
                 with safe_open(path, "numpy") as file:

@@ -110,7 +110,7 @@ class _Plain:
 
     def _norm(self, x: Floats, name: str) -> Floats:
         x = (x - x.mean(axis=-1, keepdims=True)) / np.sqrt(x.var(axis=-1, keepdims=True) + _EPSILON)
-        return x * self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
+        return np.asarray(x * self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"])
 
     def _attend(self, x: Floats, name: str, heads: int, bias: Floats, heard: Floats | None = None) -> Floats:
         normed = self._norm(x, f"{name}_layer_norm")
