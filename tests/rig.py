@@ -12,6 +12,7 @@ from streamd.engine.loading import load
 from streamd.engine.observer import Observer
 from streamd.engine.options import StreamOptions
 from streamd.engine.pool import Step
+from streamd.engine.state import Phase
 from streamd.measure.simulation import Simulation
 from streamd.models.scripted import WORDS, Scripted, voice
 
@@ -53,6 +54,10 @@ class Guarded(Scripted):
         state = super().open(slot, guidance)
         state.guidance, state.is_new = guidance, True
         return state
+
+    def retune(self, state, guidance):
+        super().retune(state, guidance)
+        state.guidance = guidance
 
     def move(self, state, slot):
         super().move(state, slot)
@@ -135,7 +140,9 @@ class Rig:
     def _send(self, caller):
         stream = caller.stream
         arrived = min(round((self.now_s - caller.start_s) * caller.speed * RATE), len(caller.audio))
-        while not stream.is_closed and (sent := stream.received_samples) < arrived and stream.has_room_for_audio():
+        while stream.phase is Phase.OPEN and (sent := stream.received_samples) < arrived:
+            if not stream.has_room_for_audio():
+                return
             self.core.write(stream, caller.audio[sent : min(arrived, sent + RATE)])
         if caller.ends and stream.received_samples == len(caller.audio):
             self.core.mark(stream, Done())

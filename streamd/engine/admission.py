@@ -1,6 +1,7 @@
 """Whether there is room for another stream."""
 
 import math
+from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from streamd.engine.deadlines import Deadlines
@@ -13,11 +14,18 @@ QUIET_S = 15.0
 """A stream that has had no speech for this long no longer counts as a speaker."""
 
 _PROBATION_S = 5.0
+_GRACE_S = 2.0  # A speaker for whom there is no room may finish their first words, and a place may free meanwhile.
 _STEP_OVERHEAD_S = 0.6  # A step costs about as much as this much more audio would, whatever its length.
 _FULL_CADENCE_S = 0.6  # The engine is full when each speaker gets a step this often.
 _MEMORY_S = 8.0
 _PRIOR_AUDIO_S = 2.0  # The measurement at start-up counts as much as steps over this much audio.
 _FULL_CADENCE_COST = (_FULL_CADENCE_S + _STEP_OVERHEAD_S) / _FULL_CADENCE_S
+
+
+class Verdict(Enum):
+    SERVE = auto()
+    WAIT = auto()
+    TURN_AWAY = auto()
 
 
 class Admission(Generic[Owner]):
@@ -32,12 +40,14 @@ class Admission(Generic[Owner]):
         self._max_streams, self._workers = max_streams, workers
         self._prior_s = _PRIOR_AUDIO_S * speaker_cost / _FULL_CADENCE_COST
         self._spent_s = self._audio_s = self._measured_at_s = 0.0
-        self._opened_s: dict[Owner, float] = {}
+        self._probation_ends_s: dict[Owner, float] = {}
+        self._grace_ends_s: dict[Owner, float] = {}
+        self._graces: Deadlines[Owner] = Deadlines()
         self._speakers: Deadlines[Owner] = Deadlines()
 
     @property
     def streams(self) -> int:
-        return len(self._opened_s)
+        return len(self._probation_ends_s)
 
     @property
     def speakers(self) -> int:
@@ -45,7 +55,10 @@ class Admission(Generic[Owner]):
 
     @property
     def next_s(self) -> float:
-        return self._speakers.next_s
+        return min(self._speakers.next_s, self._graces.next_s)
+
+    def is_speaking(self, owner: Owner) -> bool:
+        return owner in self._speakers
 
     def capacity(self, now_s: float) -> int:
         if self._max_streams is not None:
@@ -59,32 +72,50 @@ class Admission(Generic[Owner]):
         most = self._max_streams or MAX_OPEN_STREAMS
         if self.streams >= most:
             raise CapacityError(f"all {most} streams are in use; try again soon, or raise max_streams")
-        if live:
-            self._check_load(now_s)
+        if live and self._is_full(now_s):
+            raise self.refusal()
 
-    def _check_load(self, now_s: float) -> None:
-        if self._max_streams is None and self.speakers >= self.capacity(now_s):
-            raise CapacityError(
-                f"{self.speakers} streams are speaking, which is all that this machine can carry now; "
-                "try again soon, or set max_streams"
-            )
+    def _is_full(self, now_s: float) -> bool:
+        return self._max_streams is None and self.speakers >= self.capacity(now_s)
 
-    def enter(self, owner: Owner, now_s: float) -> None:
-        self._opened_s[owner] = now_s
+    def refusal(self) -> CapacityError:
+        return CapacityError(
+            f"{self.speakers} streams are speaking, which is all that this machine can carry now; "
+            "try again soon, or set max_streams"
+        )
+
+    def enter(self, owner: Owner, now_s: float, *, replaces: bool) -> None:
+        self._probation_ends_s[owner] = now_s if replaces else now_s + _PROBATION_S
 
     def leave(self, owner: Owner) -> None:
-        del self._opened_s[owner]
+        del self._probation_ends_s[owner]
         self._speakers.clear(owner)
+        self._end_grace(owner)
 
-    def speaks(self, owner: Owner, now_s: float) -> None:
+    def speaks(self, owner: Owner, now_s: float, *, has_paused: bool) -> Verdict:
         """Count a live stream's speech.
 
         Many speakers may connect at once, before any has made a sound. So one that has only just connected is judged
-        again at its first speech, and this may raise `CapacityError`. An older stream is always served.
+        again at its first speech. An older stream is always served.
         """
-        if owner not in self._speakers and now_s < self._opened_s[owner] + _PROBATION_S:
-            self._check_load(now_s)
+        is_new = owner in self._grace_ends_s or now_s < self._probation_ends_s[owner]
+        if is_new and owner not in self._speakers and self._is_full(now_s):
+            ends_s = self._grace_ends_s.setdefault(owner, now_s + _GRACE_S)
+            if has_paused or now_s >= ends_s:
+                self._end_grace(owner)
+                return Verdict.TURN_AWAY
+            self._graces.set(owner, ends_s)
+            return Verdict.WAIT
+        self._end_grace(owner)
         self._speakers.set(owner, now_s + QUIET_S)
+        return Verdict.SERVE
+
+    def _end_grace(self, owner: Owner) -> None:
+        self._grace_ends_s.pop(owner, None)
+        self._graces.clear(owner)
+
+    def out_of_grace(self, now_s: float) -> list[Owner]:
+        return self._graces.expired(now_s)
 
     def fallen_quiet(self, now_s: float) -> list[Owner]:
         return self._speakers.expired(now_s)

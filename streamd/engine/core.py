@@ -9,19 +9,21 @@ from typing import Any
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
-from streamd.engine.admission import Admission
+from streamd.engine.admission import Admission, Verdict
 from streamd.engine.captions import Captions, seconds
 from streamd.engine.cues import Notice, SpeechEnded
 from streamd.engine.deadlines import Deadlines
+from streamd.engine.guidance import GuidanceSchedule
 from streamd.engine.listener import Listen, Listener
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer
 from streamd.engine.options import Passes, StreamOptions
 from streamd.engine.pool import ModelPool, Step, Work
+from streamd.engine.scheduler import SHORT
 from streamd.engine.second_pass import SecondPass
 from streamd.engine.state import Phase, StreamState
 from streamd.engine.track import Due, Need, Track
-from streamd.errors import CapacityError, SettingsError, StreamdError
+from streamd.errors import SettingsError, StreamdError
 from streamd.events import Done, Final, Flushed
 from streamd.models.contract import Chunk, Guidance, Update
 
@@ -36,8 +38,8 @@ class Core:
     def __init__(self, loaded: Loaded, settings: Settings, observer: Observer | None = None) -> None:
         self._settings, self._observer = settings, observer or Observer()
         self.admission: Admission[StreamState] = Admission(settings.max_streams, loaded.workers, loaded.speaker_cost)
-        self.first = ModelPool("model", loaded)
-        self.second = SecondPass(settings.refine_model is not None, self._observer)
+        self.first = ModelPool("model", loaded, settings.max_streams)
+        self.second = SecondPass(settings, self._observer)
         self._listener = Listener(loaded.vad)
         self._stalls: Deadlines[StreamState] = Deadlines()
         self._changed: dict[StreamState, None] = {}  # These are reviewed at the next plan.
@@ -47,16 +49,16 @@ class Core:
 
     def check(self, options: StreamOptions, now_s: float) -> Guidance:
         """Raises what `open` would."""
-        guidance = self._checked(options, options.passes)
-        self.admission.check(now_s, live=options.partials)
+        guidance = options.guidance(self._settings)
+        self._check_guidance(guidance, options.passes)
+        if not options.replaces:
+            self.admission.check(now_s, live=options.partials)
         return guidance
 
-    def _checked(self, options: StreamOptions, passes: Passes) -> Guidance:
-        guidance = options.guidance(self._settings)
+    def _check_guidance(self, guidance: Guidance, passes: Passes) -> None:
         self.first.check(guidance)
         if passes is Passes.BEST:
             self.second.check(guidance)
-        return guidance
 
     def open(self, options: StreamOptions, now_s: float) -> StreamState:
         settings, guidance = self._settings, self.check(options, now_s)
@@ -69,9 +71,10 @@ class Core:
             cues=options.cues,
         )
         captions = Captions(partials=partials, cut_at_phrases=endpointing, drafts=options.cues)
-        stream = StreamState(track, captions, guidance, ends_at_stalls=options.partials and endpointing)
-        self.admission.enter(stream, now_s)
-        self.second.enter(stream, options.passes, patient=not options.partials)
+        live = options.partials
+        stream = StreamState(track, captions, GuidanceSchedule(guidance), live, ends_at_stalls=live and endpointing)
+        self.admission.enter(stream, now_s, replaces=options.replaces)
+        self.second.enter(stream, options.passes)
         return stream
 
     def write(self, stream: StreamState, samples: Floats) -> bool:
@@ -97,7 +100,9 @@ class Core:
 
     def retune(self, stream: StreamState, options: StreamOptions) -> None:
         """Use other guidance from the next speech on. Raises `SettingsError`."""
-        stream.next_guidance = (stream.received_samples, self._checked(options, self.second.passes_of(stream)))
+        if (guidance := options.guidance(self._settings)) != stream.guidance.newest:
+            self._check_guidance(guidance, self.second.passes_of(stream))
+            stream.guidance.change(stream.received_samples, guidance)
 
     def set_pause(self, stream: StreamState, endpoint_ms: int) -> None:
         stream.track.set_pause(_samples(endpoint_ms))
@@ -142,6 +147,7 @@ class Core:
     def plan(self, now_s: float) -> list[Job]:
         for stream in self.admission.fallen_quiet(now_s):
             self.first.vacate(stream)
+        self._changed.update(dict.fromkeys(self.admission.out_of_grace(now_s)))
         if holder := self.first.must_yield(now_s):
             self.mark(holder, None)
         for holder in self.second.must_end_segment(now_s):
@@ -161,23 +167,35 @@ class Core:
         if stream.is_closed:
             return
         self._news[stream] = None
-        track = stream.track
+        is_held = self._admit(stream, now_s) is Verdict.WAIT
+        if stream.phase is not Phase.REVISING:
+            self._answer(stream)
+        due = None if is_held or stream.reader_is_behind or self.second.holds_back(stream) else stream.track.due()
+        # A stream that is being turned away must hear of it soon, and one that holds no speech can wait.
+        live = self.admission.is_speaking(stream) or stream.error is not None
         try:
-            if track.is_live and track.has_speech:
-                self.admission.speaks(stream, now_s)
-            if stream.phase is not Phase.REVISING:
-                self._answer(stream)
-            due = None if stream.reader_is_behind or self.second.holds_back(stream) else track.due()
-            self.second.review(stream, due, now_s)
-        except (CapacityError, SettingsError) as error:
+            self.second.review(stream, due, now_s, live=live)
+        except SettingsError as error:
             self.close(stream, error)
             return
         if self.second.passes_of(stream) is not Passes.BEST:
-            self.first.offer(stream, due, now_s, live=track.is_live)
+            self.first.offer(stream, due, now_s, live=live)
         self._listener.review(stream, worker_is_free=self.first.has_free_worker)
         if stream.phase is Phase.REVISING and self.second.passes_of(stream) is not Passes.BOTH:
-            stream.deliver([Done()])
-            self.close(stream)
+            stream.deliver([] if stream.error else [Done()])
+            self.close(stream, stream.error)
+
+    def _admit(self, stream: StreamState, now_s: float) -> Verdict:
+        """A speaker who is turned away still gets the finals of all the audio that was taken."""
+        if not stream.is_live or stream.error or not stream.track.has_speech:
+            return Verdict.SERVE
+        has_ended = stream.phase is not Phase.OPEN
+        verdict = self.admission.speaks(stream, now_s, has_paused=has_ended or stream.track.has_paused)
+        if verdict is Verdict.TURN_AWAY and not has_ended:
+            stream.error = self.admission.refusal()
+            self.second.leave(stream)
+            self.mark(stream, Done())
+        return verdict
 
     def _answer(self, stream: StreamState) -> None:
         notices = stream.track.notices()
@@ -188,9 +206,9 @@ class Core:
         stream.deliver(notices)
 
     def _take(self, stream: StreamState, due: Due) -> Work:
-        if stream.next_guidance and stream.track.begins_speech_past(stream.next_guidance[0]):
-            stream.guidance, stream.next_guidance = stream.next_guidance[1], None
-        return Work(stream.track.take(due), stream.guidance, stream.track.heard_samples)
+        track, start = stream.track, stream.track.step_start
+        guidance = stream.guidance.for_step(start, start + due.samples, begins_speech=track.begins_speech)
+        return Work(track.take(due), guidance, track.heard_samples)
 
     def apply(self, job: Job, results: list[Any], now_s: float) -> None:
         """Take what `job.run()` returned. Its events reach the streams, whom `news` names after the next plan."""
@@ -211,19 +229,21 @@ class Core:
             self._measure(job, now_s)
 
     def _caption(self, stream: StreamState, chunk: Chunk, update: Update, now_s: float) -> None:
+        is_suspended = chunk.closes and stream.track.is_suspended
         place = stream.track.advance(chunk)
-        events = stream.captions.apply(update, place, closes=chunk.closes)
+        events = [] if is_suspended else stream.captions.apply(update, place, closes=chunk.closes)
         stream.deliver(events)
         if chunk.closes and stream.track.gives_cues:
             stream.deliver([SpeechEnded(seconds(place.end))])
-        self.second.hear(stream, chunk, place, [event for event in events if isinstance(event, Final)], now_s)
+        finals = [event for event in events if isinstance(event, Final)]
+        self.second.hear(stream, chunk, place, finals, now_s, words_follow=is_suspended or stream.captions.has_words)
 
     def _measure(self, step: Step, now_s: float) -> None:
         lengths_s = [len(part.chunk.samples) / SAMPLE_RATE for part in step.parts]
         for part, length_s in zip(step.parts, lengths_s, strict=True):
             self._observer.decoded(length_s, now_s - part.due_s if part.chunk.live else None)
         # Only steps like those of a full engine say what a full engine can carry.
-        if step.threads == 1 and not step.is_bulk and all(part.chunk.live for part in step.parts):
+        if step.threads == 1 and step.queue in SHORT and all(part.chunk.live for part in step.parts):
             self.admission.measure(lengths_s, now_s - step.started_s, now_s)
 
     def fail(self, job: Job, error: StreamdError, now_s: float) -> None:
@@ -244,6 +264,6 @@ class Core:
         if isinstance(job, Listen):
             self._listener.finish()
         else:
-            job.pool.finish(job)
+            job.pool.finish(job, now_s)
         self._observer.ran(job.stage, len(job.streams), now_s - job.started_s)
         self._changed.update(dict.fromkeys(job.streams))

@@ -13,6 +13,7 @@ from streamd.engine.intake import Intake, Source
 from streamd.engine.options import StreamOptions
 from streamd.engine.state import Phase, StreamState
 from streamd.engine.stream import Stream
+from streamd.engine.track import Suspended
 from streamd.errors import AudioError, ClosedError
 from streamd.events import Done, Event, Flushed
 
@@ -72,6 +73,10 @@ class Handle(Stream):
         """All that is waiting, each time. What one step produced is never split."""
         while batch := await self._read(None):
             yield batch
+
+    async def suspend(self) -> None:
+        """As `end`, but the open segment gets no final, because its audio will be sent to another stream."""
+        await self._mark(Suspended())
 
     async def drain(self) -> None:
         """Bring `received_s` up to date with what the resampler holds."""

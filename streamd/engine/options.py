@@ -36,6 +36,7 @@ class StreamOptions:
     partials: bool = True  # Without them, the result does not depend on how the audio is cut or paced.
     cues: bool = False  # Whether the notices of `engine/cues.py` are wanted too.
     passes: Passes = Passes.FIRST
+    replaces: bool = False  # Whether it takes the place of a stream that is about to end, and so needs no admission.
 
     def guidance(self, settings: Settings) -> Guidance:
         """Raises `SettingsError` past a limit that holds for every model."""

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from streamd.engine.guidance import differs_beyond_terms
 from streamd.engine.loading import Loaded
-from streamd.engine.scheduler import Claim, Scheduler
+from streamd.engine.scheduler import Claim, Queue, Scheduler
 from streamd.engine.slots import Slots
 from streamd.engine.state import StreamState
-from streamd.engine.track import Due
+from streamd.engine.track import Due, Need
 from streamd.models.contract import Chunk, Guidance, Model, Piece, Update
 
 Stage = Literal["model", "refine"]
 
 _SLOT_PATIENCE_S = 1.0  # While streams wait for slots, one holder is asked to end its segment this often.
+_LIVE_SLOT_SHARE = 0.25  # Where there may be more streams than slots, this share is kept for live ones.
 
 
 class Work(NamedTuple):
@@ -52,7 +54,7 @@ class Step:
     pool: "ModelPool"
     model: Model[Any]
     parts: list[Part]
-    is_bulk: bool
+    queue: Queue
     threads: int
     started_s: float
 
@@ -82,10 +84,12 @@ def _shifted(update: Update, origin: int) -> Update:
 class ModelPool:
     """A stream has at most one step in flight here, and keeps its slot until that has returned."""
 
-    def __init__(self, stage: Stage, loaded: Loaded) -> None:
+    def __init__(self, stage: Stage, loaded: Loaded, max_streams: int | None) -> None:
         self.stage, self._loaded = stage, loaded
         self._scheduler: Scheduler[StreamState] = Scheduler(loaded.workers, loaded.max_batch)
-        self._slots: Slots[StreamState] = Slots(loaded.slots)
+        has_enough = loaded.slots == 1 or loaded.slots >= (max_streams or math.inf)
+        reserved = 0 if has_enough else max(1, int(loaded.slots * _LIVE_SLOT_SHARE))
+        self._slots: Slots[StreamState] = Slots(loaded.slots, reserved)
         self._seats: dict[StreamState, Seat] = {}
         self._stepping: set[StreamState] = set()
         self._leaving: set[StreamState] = set()
@@ -118,7 +122,7 @@ class ModelPool:
         """Say what step `stream` could take now, if any."""
         if due is None or stream in self._stepping:
             self._scheduler.withdraw(stream)
-        elif self._slots.acquire(stream):
+        elif self._slots.acquire(stream, live=live):
             self._scheduler.offer(stream, due.samples, now_s, closes=due.closes, live=live)
         elif self._yield_at_s == math.inf:
             self._yield_at_s = now_s + _SLOT_PATIENCE_S
@@ -134,7 +138,12 @@ class ModelPool:
         if now_s < self._yield_at_s:
             return None
         self._yield_at_s = now_s + _SLOT_PATIENCE_S
-        return self._slots.next_to_yield()
+        return self._slots.next_to_yield(self._is_idle)
+
+    def _is_idle(self, stream: StreamState) -> bool:
+        """Whether it is waiting for its sender."""
+        has_work = stream in self._stepping or self._scheduler.has_claim(stream)
+        return not has_work and stream.track.need() is not Need.BACKLOG
 
     def plan(self, now_s: float, take: Callable[[StreamState, Due], Work], *, anyone_live: bool) -> list[Step]:
         """A step for each free worker that has something to do."""
@@ -143,24 +152,27 @@ class ModelPool:
             parts = [self._part(claim, take(claim.owner, Due(claim.samples, claim.closes))) for claim in claims]
             # With fewer streams than cores, each step gets a share of the spare ones.
             threads = max(1, self._loaded.step_cores // min(self._slots.held, self._loaded.workers))
-            steps.append(Step(self, self._loaded.model, parts, claims[0].is_bulk, threads, now_s))
+            steps.append(Step(self, self._loaded.model, parts, claims[0].queue, threads, now_s))
         return steps
 
     def _part(self, claim: Claim[StreamState], work: Work) -> Part:
         stream, model = claim.owner, self._loaded.model
         seat = self._seats.get(stream)
         slot, is_new = self._slots.occupy(stream)
-        if seat is None or seat.guidance is not work.guidance or seat.end != work.start:
+        if seat is None or differs_beyond_terms(seat.guidance, work.guidance) or seat.end != work.start:
             seat = self._seats[stream] = Seat(model.open(slot, work.guidance), work.guidance, work.start, work.start)
         elif is_new:
             model.move(seat.state, slot)
+        if seat.guidance is not work.guidance:
+            seat.guidance = work.guidance
+            model.retune(seat.state, work.guidance)
         seat.end += len(work.chunk.samples)
         self._stepping.add(stream)
         return Part(stream, seat, work.chunk, seat.end, claim.since_s)
 
-    def finish(self, step: Step) -> None:
+    def finish(self, step: Step, now_s: float) -> None:
         """A step has returned, whether or not it failed."""
-        self._scheduler.finish(was_bulk=step.is_bulk)
+        self._scheduler.finish(step.queue, step.started_s, now_s)
         for stream, _, chunk, *_ in step.parts:
             self._stepping.remove(stream)
             if stream in self._leaving:

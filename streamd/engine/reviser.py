@@ -12,6 +12,7 @@ import numpy as np
 
 from streamd.audio import SAMPLE_RATE
 from streamd.engine.captions import Place, placed, text_of, words_of
+from streamd.engine.guidance import differs_beyond_terms
 from streamd.engine.observer import Outcome
 from streamd.engine.seams import is_credible, seam
 from streamd.engine.track import MAX_STEP_SAMPLES, Due
@@ -126,8 +127,11 @@ class Reviser:
     def due(self) -> Due | None:
         samples, guidance = 0, self._last_guidance
         for entry in self._backlog:
-            breaks = entry.chunk.pause_samples >= _PAUSE_SAMPLES or entry.guidance is not guidance
-            if guidance is not None and (breaks or self._close_at == self._given + samples):
+            if guidance is not None and (
+                entry.chunk.pause_samples >= _PAUSE_SAMPLES
+                or differs_beyond_terms(entry.guidance, guidance)
+                or self._close_at == self._given + samples
+            ):
                 return Due(samples, closes=True)
             if samples and samples + len(entry.chunk.samples) > MAX_STEP_SAMPLES:
                 return Due(samples, closes=False)
@@ -144,7 +148,7 @@ class Reviser:
         while self._backlog and self._given + len(self._backlog[0].chunk.samples) <= start + due.samples:
             entries.append(self._backlog.popleft())
             self._given += len(entries[-1].chunk.samples)
-        guidance = entries[0].guidance if entries else self._last_guidance
+        guidance = entries[-1].guidance if entries else self._last_guidance
         assert guidance is not None
         self._last_guidance = None if due.closes else guidance
         nothing = np.zeros(0, np.float32)
@@ -179,7 +183,8 @@ class Reviser:
 
     def _revise(self, segment: _Segment, final: Final, pieces: list[Piece]) -> tuple[Outcome, Revision | None]:
         place = segment.place
-        if round(final.start * SAMPLE_RATE) - place.offset < self._whole_from:
+        # The first model may have timed the first word late, so audio that was given up just before it counts too.
+        if max(round(final.start * SAMPLE_RATE) - _SEAM_SAMPLES, place.floor) - place.offset < self._whole_from:
             return Outcome.BEHIND, None
         text = text_of(pieces)
         if text == final.text:

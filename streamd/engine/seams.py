@@ -12,6 +12,8 @@ from streamd.events import Word
 from streamd.models.contract import Piece
 
 _LETTERS_PER_SECOND = 12  # A word that lies a second on the wrong side of a seam counts as this many wrong letters.
+_TAIL_LETTERS, _FIRST_TAIL_LETTERS = 20, 30
+_UNHEARD_COST = 0.6  # A letter that was not heard costs less than unrelated letters do, which is about 0.8 each.
 _SPARE_WORDS = 4
 _MAX_GROWTH = 3
 _LOOP_REPEATS = 3
@@ -27,17 +29,23 @@ def seam(pieces: Sequence[Piece], first_text: str, until: int) -> int:
     """How many of `pieces` belong to the segment that the first model wrote as `first_text`, and ended at `until`.
 
     Two models time a word differently. So the texts decide together with the times, or a word at the seam would be
-    lost or doubled whenever the segment on one side kept its first text.
+    lost or doubled whenever the segment on one side kept its first text. Only the ends of the texts are compared,
+    because the larger model may have missed some of the segment, and the next one's words must not fill that hole.
     """
-    wanted, written = _letters(first_text), ""
+    wanted, written = _letters(first_text)[-_FIRST_TAIL_LETTERS:], ""
     late_s = [((piece.start_sample + piece.end_sample) / 2 - until) / SAMPLE_RATE for piece in pieces]
     misplaced_s = sum(-each for each in late_s if each < 0)
-    costs = [len(wanted) + _LETTERS_PER_SECOND * misplaced_s]
+    costs = [_mismatch(written, wanted) + _LETTERS_PER_SECOND * misplaced_s]
     for piece, each in zip(pieces, late_s, strict=True):
-        written += _letters(piece.text)
+        written = (written + _letters(piece.text))[-_TAIL_LETTERS:]
         misplaced_s += each
-        costs.append(Levenshtein.distance(written, wanted) + _LETTERS_PER_SECOND * misplaced_s)
+        costs.append(_mismatch(written, wanted) + _LETTERS_PER_SECOND * misplaced_s)
     return costs.index(min(costs))
+
+
+def _mismatch(written: str, wanted: str) -> float:
+    """The wrong letters where `written` is best laid against the end of `wanted`."""
+    return min(Levenshtein.distance(written, wanted[at:]) + _UNHEARD_COST * at for at in range(len(wanted) + 1))
 
 
 def is_credible(revised: Sequence[Word], first: Sequence[Word]) -> bool:

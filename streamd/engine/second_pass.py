@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from enum import StrEnum, auto
 
+from streamd.config import Settings
 from streamd.engine.captions import Place
 from streamd.engine.deadlines import Deadlines
 from streamd.engine.loading import Loaded
@@ -28,9 +29,9 @@ class Readiness(StrEnum):
 class SecondPass:
     """It revises the finals of some streams, and writes those of others. Any other stream costs it nothing."""
 
-    def __init__(self, expected: bool, observer: Observer) -> None:
-        self.readiness = Readiness.LOADING if expected else Readiness.ABSENT
-        self._observer = observer
+    def __init__(self, settings: Settings, observer: Observer) -> None:
+        self.readiness = Readiness.ABSENT if settings.refine_model is None else Readiness.LOADING
+        self._max_streams, self._observer = settings.max_streams, observer
         self._pool: ModelPool | None = None
         self._revisers: dict[StreamState, Reviser] = {}
         self._written: set[StreamState] = set()  # The larger model alone writes these.
@@ -48,7 +49,7 @@ class SecondPass:
 
     def start(self, loaded: Loaded) -> None:
         """The larger model has loaded."""
-        self.readiness, self._pool = Readiness.READY, ModelPool("refine", loaded)
+        self.readiness, self._pool = Readiness.READY, ModelPool("refine", loaded, self._max_streams)
         self._changed += [*self._revisers, *self._written]
 
     def retire(self) -> list[StreamState]:
@@ -68,11 +69,11 @@ class SecondPass:
         if self._pool:
             self._pool.check(guidance)
 
-    def enter(self, stream: StreamState, passes: Passes, *, patient: bool) -> None:
+    def enter(self, stream: StreamState, passes: Passes) -> None:
         if self.readiness is Readiness.ABSENT:
             return
         if passes is Passes.BOTH:
-            self._revisers[stream] = Reviser(patient=patient)
+            self._revisers[stream] = Reviser(patient=not stream.is_live)
         elif passes is Passes.BEST:
             self._written.add(stream)
 
@@ -103,11 +104,13 @@ class SecondPass:
     def holds_back(self, stream: StreamState) -> bool:
         return stream in self._revisers and self._revisers[stream].is_full
 
-    def hear(self, stream: StreamState, chunk: Chunk, place: Place, finals: list[Final], now_s: float) -> None:
+    def hear(
+        self, stream: StreamState, chunk: Chunk, place: Place, finals: list[Final], now_s: float, *, words_follow: bool
+    ) -> None:
         """The first model has decoded `chunk`."""
         if reviser := self._revisers.get(stream):
-            reviser.hear(chunk, stream.guidance, now_s)
-            reviser.expect(finals, place, closes=chunk.closes, words_follow=stream.captions.has_words)
+            reviser.hear(chunk, stream.guidance.current, now_s)
+            reviser.expect(finals, place, closes=chunk.closes, words_follow=words_follow)
 
     def must_end_segment(self, now_s: float) -> list[StreamState]:
         """Streams that it writes, whose slots others have waited for too long."""
@@ -122,11 +125,11 @@ class SecondPass:
         changed, self._changed = self._changed, []
         return [*changed, *self._deadlines.expired(now_s), *(self._pool.grant_slots() if self._pool else [])]
 
-    def review(self, stream: StreamState, due: Due | None, now_s: float) -> None:
+    def review(self, stream: StreamState, due: Due | None, now_s: float, *, live: bool) -> None:
         """`due` is the step of the stream's own audio. Raises `SettingsError` if it cannot write the stream."""
         if stream in self._written and self._pool:
             self._check_once(stream)
-            self._pool.offer(stream, due, now_s, live=False)
+            self._pool.offer(stream, due, now_s, live=live)
         elif stream in self._revisers:
             try:
                 self._check_once(stream)
@@ -136,9 +139,9 @@ class SecondPass:
                 self._review_reviser(stream, self._revisers[stream], now_s)
 
     def _check_once(self, stream: StreamState) -> None:
-        newest = stream.next_guidance[1] if stream.next_guidance else stream.guidance
+        newest = stream.guidance.newest
         if self._pool and self._checked.get(stream) is not newest:
-            self._pool.check(stream.guidance)
+            self._pool.check(stream.guidance.current)
             self._pool.check(newest)
             self._checked[stream] = newest
 
@@ -154,7 +157,7 @@ class SecondPass:
         if (next_s := reviser.next_s(stepping=stepping)) < math.inf:
             self._deadlines.set(stream, next_s)
         if self._pool:
-            self._pool.offer(stream, reviser.due(), now_s, live=False)
+            self._pool.offer(stream, reviser.due(), now_s, live=stream.is_live and reviser.waiting_finals > 0)
 
     def plan(self, now_s: float, take_own: Callable[[StreamState, Due], Work]) -> list[Step]:
         def take(stream: StreamState, due: Due) -> Work:

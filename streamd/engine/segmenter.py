@@ -32,6 +32,7 @@ class Segmenter:
     def __init__(self, silence_samples: int | None) -> None:
         self.silence_samples = silence_samples
         self._quiet_samples = 0
+        self._speech_until = 0
         self._floor = 0  # No span may start before this, because the last one ended here.
         self._edges: list[tuple[Edge, int]] = []
         self.spans: deque[Span] = deque()
@@ -40,6 +41,11 @@ class Segmenter:
     @property
     def is_open(self) -> bool:
         return bool(self.spans) and not self.spans[-1].closed
+
+    @property
+    def has_speech(self) -> bool:
+        """Whether speech is going on, or waits to be decoded. With no `silence_samples` a span may hold none."""
+        return bool(self.spans) and (self.silence_samples is not None or self._speech_until > self.spans[0].start)
 
     @property
     def needed_from(self) -> int:
@@ -68,18 +74,22 @@ class Segmenter:
             self.spans.append(Span(self._next_start, end))
             self._edges.append((Edge.START, max(self._floor, self.position)))
         self.position = end
+        if chance >= _STARTS:
+            self._speech_until = end
         if self.is_open:
             self.spans[-1].end = end
             self._quiet_samples = 0 if chance >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
             if self.silence_samples is not None and self._quiet_samples >= self.silence_samples:
                 self.close(end)
 
-    def close(self, end: int) -> None:
-        """End the open span, if there is one, at `end`, which may lie inside the next block."""
+    def close(self, end: int) -> Span | None:
+        """End and return the open span, if there is one. `end` may lie inside the next block."""
         if not self.is_open and self.silence_samples is None and end > self._floor:
             self.spans.append(Span(self._floor, end))
             self._edges.append((Edge.START, self._floor))
-        if self.is_open:
-            self.spans[-1].end, self.spans[-1].closed = end, True
-            self._floor = end
-            self._edges.append((Edge.STOP, end))
+        if not self.is_open:
+            return None
+        self.spans[-1].end, self.spans[-1].closed = end, True
+        self._floor = end
+        self._edges.append((Edge.STOP, end))
+        return self.spans[-1]

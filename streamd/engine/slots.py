@@ -2,19 +2,24 @@
 
 import heapq
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 Owner = TypeVar("Owner")
 
 
 class Slots(Generic[Owner]):
-    """A holder that rests between segments keeps its slot, and so its context, until another stream needs it."""
+    """A holder that rests between segments keeps its slot, and so its context, until another stream needs it.
 
-    def __init__(self, count: int) -> None:
-        self._free = list(range(count))
+    Live streams are served before background ones, and `reserved` slots are never given to the background.
+    """
+
+    def __init__(self, count: int, reserved: int = 0) -> None:
+        self._free, self._most_in_background = list(range(count)), count - reserved
         self._busy: OrderedDict[Owner, int] = OrderedDict()
         self._resting: OrderedDict[Owner, int] = OrderedDict()
-        self._waiting: OrderedDict[Owner, None] = OrderedDict()
+        self._background: set[Owner] = set()  # These are the holders that are not live.
+        self._waiting: dict[bool, dict[Owner, None]] = {True: {}, False: {}}  # The key says whether they are live.
         self._newcomers: set[Owner] = set()
 
     @property
@@ -23,32 +28,40 @@ class Slots(Generic[Owner]):
 
     @property
     def has_waiters(self) -> bool:
-        return bool(self._waiting)
+        return any(self._waiting.values())
 
-    def acquire(self, owner: Owner) -> bool:
+    def acquire(self, owner: Owner, *, live: bool) -> bool:
         """Whether `owner` has a slot now. If not, it waits its turn, and `grant` will name it."""
         if owner in self._resting:
             self._busy[owner] = self._resting.pop(owner)
-        if owner not in self._busy and (self._waiting or not self._give(owner)):
-            self._waiting[owner] = None
+        self._waiting[not live].pop(owner, None)
+        if owner in self._busy:
+            (self._background.discard if live else self._background.add)(owner)
+        elif self._waiting[True] or self._waiting[live] or not self._give(owner, live):
+            self._waiting[live][owner] = None
         return owner in self._busy
 
     def grant(self) -> list[Owner]:
         """The waiting streams that have just been given slots."""
-        granted = []
-        while self._waiting and self._give(next(iter(self._waiting))):
-            granted.append(self._waiting.popitem(last=False)[0])
+        granted: list[Owner] = []
+        for live, waiting in self._waiting.items():
+            while waiting and self._give(owner := next(iter(waiting)), live):
+                granted.append(owner)
+                del waiting[owner]
         return granted
 
-    def _give(self, owner: Owner) -> bool:
-        if self._free:
-            # The lowest slot's memory is the likeliest to be in use already.
-            self._busy[owner] = heapq.heappop(self._free)
-        elif self._resting:
-            self._busy[owner] = self._resting.popitem(last=False)[1]
-        else:
-            return False
+    def _give(self, owner: Owner, live: bool) -> bool:
+        may_grow = live or len(self._background) < self._most_in_background
+        if not (may_grow and self._free):
+            givers = [each for each in self._resting if each in self._background]
+            if not (givers := givers or (list(self._resting) if may_grow else [])):
+                return False
+            self.release(givers[0])
+        # The lowest slot's memory is the likeliest to be in use already.
+        self._busy[owner] = heapq.heappop(self._free)
         self._newcomers.add(owner)
+        if not live:
+            self._background.add(owner)
         return True
 
     def occupy(self, owner: Owner) -> tuple[int, bool]:
@@ -64,16 +77,25 @@ class Slots(Generic[Owner]):
         return owner in self._resting
 
     def release(self, owner: Owner) -> None:
-        self._waiting.pop(owner, None)
+        for waiting in self._waiting.values():
+            waiting.pop(owner, None)
         self._newcomers.discard(owner)
+        self._background.discard(owner)
         for holders in (self._busy, self._resting):
             if owner in holders:
                 heapq.heappush(self._free, holders.pop(owner))
 
-    def next_to_yield(self) -> Owner | None:
-        """The holder that should end its segment for a waiting stream. Each is named in turn."""
-        if self._free or self._resting:
+    def next_to_yield(self, is_idle: Callable[[Owner], bool]) -> Owner | None:
+        """The holder that should end its segment for a waiting stream. Each is named in turn.
+
+        Ending a segment early can cut a word. So the background waits for a holder that is being decoded, and asks
+        only one that `is_idle`, which might otherwise never let go.
+        """
+        background = [each for each in self._busy if each in self._background]
+        holders = [each for each in background if is_idle(each)]
+        if self._waiting[True] or not background:
+            holders = holders or background or list(self._busy)
+        if not holders:
             return None
-        owner = next(iter(self._busy))
-        self._busy.move_to_end(owner)
-        return owner
+        self._busy.move_to_end(holders[0])
+        return holders[0]

@@ -7,10 +7,10 @@ from enum import Enum, auto
 
 from streamd.engine.captions import Captions
 from streamd.engine.cues import Notice, Quiet
+from streamd.engine.guidance import GuidanceSchedule
 from streamd.engine.track import Track
 from streamd.errors import StreamdError
 from streamd.events import Partial
-from streamd.models.contract import Guidance
 from streamd.models.vad import VadState
 
 MAX_UNREAD_EVENTS = 4_096
@@ -28,13 +28,13 @@ class Phase(Enum):
 class StreamState:
     track: Track  # The audio, until a model has decoded it.
     captions: Captions  # The words, until they are in a final.
-    guidance: Guidance
+    guidance: GuidanceSchedule
+    is_live: bool  # Whether its audio is being spoken now, and is not a recording.
     ends_at_stalls: bool
-    next_guidance: tuple[int, Guidance] | None = None  # With the sample from which it applies.
     vad: VadState = field(default_factory=VadState)
     events: deque[Notice] = field(default_factory=deque)  # Those that the caller has not read.
     phase: Phase = Phase.OPEN
-    error: StreamdError | None = None
+    error: StreamdError | None = None  # It is raised once the stream has closed, and its events have been read.
 
     @property
     def is_closed(self) -> bool:

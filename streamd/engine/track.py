@@ -1,6 +1,7 @@
 """One stream's audio on its way to a model. It has no I/O, threads or clock."""
 
 from collections import deque
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.ring import RingBuffer
 from streamd.engine.captions import Place, seconds
 from streamd.engine.cues import Notice, Quiet, SpeechStarted, SpeechStopped
-from streamd.engine.segmenter import PRE_ROLL_SAMPLES, Edge, Segmenter
+from streamd.engine.segmenter import PRE_ROLL_SAMPLES, Edge, Segmenter, Span
 from streamd.events import Done, Flushed
 from streamd.models.contract import Chunk
 from streamd.models.vad import BLOCK_SAMPLES
@@ -29,6 +30,11 @@ class Due(NamedTuple):
 
     samples: int
     closes: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Suspended(Done):
+    """Ends a stream whose client will send the open segment's audio again, so that segment gets no final."""
 
 
 class Need(Enum):
@@ -60,9 +66,10 @@ class Track:
         self._taken = 0  # The end of the last chunk.
         self.heard_samples = 0  # How much of the audio before that was given to the model.
         self._span_start: int | None = None  # The start of the span that the model is in the middle of.
+        self._suspended: Span | None = None
 
     @property
-    def is_live(self) -> bool:
+    def gives_partials(self) -> bool:
         return self._update_samples is not None
 
     @property
@@ -76,7 +83,26 @@ class Track:
     @property
     def has_speech(self) -> bool:
         """Whether speech is going on, or waits to be decoded."""
-        return bool(self._segmenter.spans)
+        return self._segmenter.has_speech
+
+    @property
+    def has_paused(self) -> bool:
+        """Whether the speech that waits to be decoded has come to an end."""
+        return bool(self._segmenter.spans) and self._segmenter.spans[0].closed
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether the model has reached the span that `Suspended` cut off."""
+        return self.has_paused and self._segmenter.spans[0] is self._suspended
+
+    @property
+    def begins_speech(self) -> bool:
+        """Whether the next step is the first of its span."""
+        return self._span_start is None
+
+    @property
+    def step_start(self) -> int:
+        return self._segmenter.spans[0].start
 
     @property
     def waiting_samples(self) -> int:
@@ -105,7 +131,9 @@ class Track:
     def _pass_marks(self) -> None:
         while self._marks and self._marks[0][0] < self._segmenter.position + BLOCK_SAMPLES:
             position, reply = self._marks.popleft()
-            self._segmenter.close(position)
+            span = self._segmenter.close(position)
+            if isinstance(reply, Suspended):
+                self._suspended = span
             if reply is not None:
                 self._replies.append((position, reply))
 
@@ -140,7 +168,7 @@ class Track:
         if segmenter.is_open and self._passes_update(segmenter.position, segmenter.position + blocks * BLOCK_SAMPLES):
             return Need.STEP
         # An onset must be noticed soon, and a live step that waits for a worker should take the newest audio along.
-        watching = not segmenter.is_open or (self.is_live and self.due() is not None)
+        watching = not segmenter.is_open or (self.gives_partials and self.due() is not None)
         return Need.ROUTINE if watching and blocks >= _MIN_LISTEN_BLOCKS else Need.NONE
 
     def unheard(self) -> Floats:
@@ -178,19 +206,15 @@ class Track:
         after = span.start if self._span_start is not None else span.start + _FIRST_STEP_SAMPLES
         return Due(waiting, closes=False) if self._passes_update(after, span.end) else None
 
-    def begins_speech_past(self, position: int) -> bool:
-        """Whether the next step is the first of a span that reaches past `position`."""
-        return self._span_start is None and self._segmenter.spans[0].end > position
-
     def take(self, due: Due) -> Chunk:
         """The track keeps the chunk's audio until `advance`."""
-        start = self._segmenter.spans[0].start
+        start = self.step_start
         # A mark may close a span inside the block after the last one that has a chance.
         blocks = np.minimum(np.arange(start, start + due.samples) // BLOCK_SAMPLES, self._chances.end - 1)
         chances = self._chances.read(self._chances.start, self._chances.end)
         speech = chances[blocks - self._chances.start] if len(chances) else np.zeros(due.samples, np.float32)
         samples = self._audio.read(start, start + due.samples)
-        return Chunk(samples, speech, start - self._taken, due.closes, self.is_live)
+        return Chunk(samples, speech, start - self._taken, due.closes, self.gives_partials)
 
     def advance(self, chunk: Chunk) -> Place:
         """The model has decoded `chunk`. Returns where that lies in the stream."""

@@ -1,12 +1,15 @@
 """The core on a simulated clock: fairness, admission and slots."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from rig import RATE, Rig, script, scripted, talk
+from rig import RATE, Guarded, Rig, script, scripted, talk
 
-from streamd import Final, Partial
+from streamd import Done, Final, Flushed, Partial
 from streamd.engine.cues import SpeechEnded, SpeechStarted, SpeechStopped
 from streamd.engine.options import StreamOptions
+from streamd.engine.track import Suspended
 from streamd.errors import CapacityError
 from streamd.models.scripted import voice
 
@@ -85,14 +88,6 @@ def test_silent_clients_hold_nothing_and_are_served_when_they_speak():
     assert all(caller.words == script(3) for caller in silent)
 
 
-def test_speakers_who_connect_at_once_are_refused_at_their_first_speech():
-    rig = Rig(scripted(speaker_cost=0.5))
-    callers = [rig.call(talk(script(6))) for _ in range(7)]
-    rig.finish()
-    assert [caller.words for caller in callers[:4]] == [script(6)] * 4
-    assert [caller.stream.error.code for caller in callers[4:]] == ["over_capacity"] * 3
-
-
 def test_a_stream_that_has_fallen_quiet_gives_its_slot_back():
     rig = Rig()
     caller = rig.call(talk(script(6), every=3, pause_s=20))
@@ -152,6 +147,64 @@ def test_new_guidance_applies_from_the_next_speech_and_keeps_the_times():
     rig.core.retune(caller.stream, StreamOptions("fr"))
     rig.finish()
     assert [(final.language, final.start) for final in caller.events(Final)] == [("de", 0), ("fr", 2.96)]
+
+
+class Favouring(Guarded):
+    """It writes a word in capitals if that is among the stream's terms, and counts the states that it has stepped."""
+
+    def __init__(self):
+        super().__init__()
+        self.states = []
+
+    def step(self, batch, threads=1):
+        updates = super().step(batch, threads)
+        for (state, _), update in zip(batch, updates, strict=True):
+            self.states += [] if any(state is each for each in self.states) else [state]
+            update.settled[:] = [
+                replace(piece, text=piece.text.upper()) if piece.text.strip() in state.guidance.terms else piece
+                for piece in update.settled
+            ]
+        return updates
+
+
+@pytest.mark.parametrize("changing", [False, True], ids=["the same terms", "other terms each time"])
+@pytest.mark.parametrize("every", [3, 0], ids=["with pauses", "with no pause"])
+def test_terms_that_are_sent_after_every_frame_apply_and_keep_the_models_state(every, changing):
+    rig = Rig(scripted(model := Favouring()))
+    words = script(12)
+    caller = rig.call(talk(words, every=every))
+    rig.run(0.8)
+    while not caller.stream.is_closed:
+        rig.core.retune(caller.stream, StreamOptions(terms=[*words[6:], f"{rig.now_s * changing}"]))
+        rig.run(0.08)
+    assert caller.words == [*words[:6], *(word.upper() for word in words[6:])]
+    assert len(model.states) == 1
+
+
+def test_each_list_of_terms_applies_to_its_own_speech_when_the_sender_is_ahead():
+    rig = Rig(scripted(Favouring()))
+    caller = rig.call(ends=False, partials=False)
+    for terms in (["baba"], ["babi"], []):
+        rig.core.retune(caller.stream, StreamOptions(terms=terms))
+        rig.core.write(caller.stream, voice(["baba", "babi"]))
+        rig.core.mark(caller.stream, None)
+    rig.run(1)
+    assert caller.words == ["BABA", "babi", "baba", "BABI", "baba", "babi"]
+
+
+@pytest.mark.parametrize("flushed", [False, True])
+@pytest.mark.parametrize("endpointing", [True, False])
+def test_a_suspended_stream_gets_every_final_but_that_of_its_open_segment(endpointing, flushed):
+    rig = Rig()
+    caller = rig.call(ends=False, endpointing=endpointing)
+    for words, flushes in ((["baba", "babi"], True), (["dada", "dadi"], flushed)):
+        rig.core.write(caller.stream, voice(words))
+        if flushes:
+            rig.core.mark(caller.stream, Flushed())
+    rig.core.mark(caller.stream, Suspended())
+    rig.finish()
+    assert caller.words == ["baba", "babi", "dada", "dadi"][: 4 if flushed else 2]
+    assert caller.events()[-1] == Done()
 
 
 def test_a_translated_stream_gets_finals_only():

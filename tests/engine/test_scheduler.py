@@ -1,4 +1,4 @@
-from streamd.engine.scheduler import Scheduler
+from streamd.engine.scheduler import Queue, Scheduler
 
 
 def offer(scheduler, name, now_s=0.0, *, seconds=0.3, closes=False, live=True):
@@ -35,11 +35,11 @@ def test_an_upload_that_is_ahead_comes_last_until_real_time_catches_up():
     scheduler = Scheduler(1, 1)
     offer(scheduler, "upload", seconds=10, live=False)
     assert batch(scheduler, 0) == ["upload"]
-    scheduler.finish(was_bulk=True)
+    scheduler.finish(Queue.LONG_BACKGROUND, 0, 1)
     offer(scheduler, "upload", 1, seconds=10, live=False)
     offer(scheduler, "live", 2)
     assert batch(scheduler, 2) == ["live"]
-    scheduler.finish(was_bulk=False)
+    scheduler.finish(Queue.PARTIAL, 2, 3)
     offer(scheduler, "live", 6)
     assert batch(scheduler, 6) == ["upload"]
 

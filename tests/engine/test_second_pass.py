@@ -1,5 +1,6 @@
 """The second pass on a simulated clock. The larger model writes capitals, so its words can be told apart."""
 
+import random
 from dataclasses import replace
 
 import pytest
@@ -7,11 +8,13 @@ from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Partial, Revision, Word
 from streamd.engine.observer import Outcome
-from streamd.engine.options import Passes
+from streamd.engine.options import Passes, StreamOptions
 from streamd.engine.reviser import MAX_WAIT_S
 from streamd.engine.seams import is_credible, seam
+from streamd.engine.track import Suspended
 from streamd.errors import ModelError, SettingsError
 from streamd.models.contract import Piece, Update
+from streamd.models.scripted import WORDS
 
 
 class Sentences(Guarded):
@@ -114,6 +117,49 @@ def test_a_slow_second_pass_gives_up_old_segments_and_never_pauses_the_speaker(c
     assert max(delays_s(caller)) < 2 * MAX_WAIT_S
     assert max(at_s - event.audio_end for at_s, event in caller.timed if isinstance(event, Partial)) < 0.2
     assert "the second pass is behind" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_revision_after_a_segment_that_was_given_up_has_all_its_words(seed):
+    chance = random.Random(seed)
+    rig = two_passes(first=Sentences(), second_cost=chance.uniform(1.3, 3))
+    words = chance.sample(WORDS, 500)
+    caller = rig.call(talk(words, every=chance.choice([0, 45, 70]), pause_s=0.8), passes=Passes.BOTH)
+    rig.finish()
+    assert rig.counts.outcomes[Outcome.BEHIND] > 0 < rig.counts.outcomes[Outcome.REVISED]
+    assert [word.lower().strip(".") for word in caller.revised_words] == words
+
+
+@pytest.mark.parametrize("missed", [range(0, 19), range(0, 16), range(2, 17), range(4, 19)])
+def test_the_revision_after_a_segment_that_was_rejected_has_all_its_words(missed):
+    words = script(57)
+    unheard = {words[19 + index] for index in missed}
+    larger = Larger(lambda pieces: [piece for piece in pieces if piece.text.strip().lower() not in unheard])
+    rig = two_passes(larger, Sentences())
+    caller = rig.call(talk(words), passes=Passes.BOTH)
+    rig.finish()
+    assert rig.counts.outcomes[Outcome.REJECTED] == 1
+    assert [word.lower().strip(".") for word in caller.revised_words] == words
+
+
+def test_new_terms_do_not_break_the_larger_models_text():
+    rig = two_passes(larger := Larger())
+    caller = rig.call(talk(script(30)), passes=Passes.BOTH)
+    for number in range(8):
+        rig.core.retune(caller.stream, StreamOptions(terms=[f"term {number}"]))
+        rig.run(1)
+    rig.finish()
+    assert caller.revised_words == capitals(script(30))
+    assert ([chunk.closes for chunk in larger.chunks].count(True), larger.guidance.terms) == (1, ("term 7",))
+
+
+def test_a_suspended_stream_gets_the_revisions_of_its_finals_without_the_open_segments_words():
+    rig = two_passes(first=Sentences())
+    caller = rig.call(talk(script(60)), passes=Passes.BOTH, ends=False)
+    rig.run(7.6)
+    rig.core.mark(caller.stream, Suspended())
+    rig.finish(within_s=1)
+    assert caller.revised_words == capitals(script(len(caller.words))) != []
 
 
 def test_a_file_waits_for_the_second_pass_and_loses_no_revision():
