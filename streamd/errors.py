@@ -65,6 +65,10 @@ class RoomBusyError(StreamdError):
     retry_after_s = 5
 
 
+class MovedOnError(RoomBusyError):
+    """A talk has gone on in another stream, which is being sent the audio that has no final yet."""
+
+
 class TakenOverError(StreamdError):
     """Another speaker has taken the room."""
 

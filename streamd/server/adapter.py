@@ -47,6 +47,7 @@ class Adapter(ABC):
     source: Source
     options = StreamOptions(endpointing=True, cues=True)
     ended = False  # It is set once the client has said that no more audio will come.
+    resends = False  # Whether the client keeps its audio, and can send what has no final to another stream.
     handle: Handle
 
     def open(self, driver: Driver) -> None:

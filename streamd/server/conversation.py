@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from enum import Enum, auto
 
-from streamd.errors import AudioError, ProtocolError, SettingsError, StreamdError
+from streamd.errors import AudioError, MovedOnError, ProtocolError, SettingsError, ShutdownError, StreamdError
 from streamd.events import Done
 from streamd.server.adapter import Adapter, Farewell, Message
 from streamd.server.link import Link
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 RESUME_S = 30
 _REPORT_S = 0.5
 _GRACE_S = 5  # A client counts its 30 s from later than we do.
+_SIGN_OF_LIFE_S = 1.5
 
 
 class Phase(Enum):
@@ -188,12 +190,21 @@ class Conversation:
 
     async def _end(self) -> None:
         try:
-            await self.adapter.end()
+            await (self.adapter.handle.suspend() if await self._will_be_sent_again() else self.adapter.end())
         except StreamdError:
             pass  # The stream has ended, or will end after the audio that could be read.
         except Exception:
             self._fault = self._unexpected()
             self.adapter.close()
+
+    async def _will_be_sent_again(self) -> bool:
+        """Whether another stream will get the open segment's audio. A final for it here would cut a word in two."""
+        if not self.adapter.resends:
+            return False
+        if isinstance(self._fault, ShutdownError) and self._link:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(self._link.is_alive(), _SIGN_OF_LIFE_S)
+        return isinstance(self._fault, MovedOnError)
 
     async def _confirm_stall(self, link: Link, end_segment: Callable[[], None]) -> None:
         """Audio has stopped. If the link is what failed, the sentence will go on after a resume."""

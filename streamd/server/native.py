@@ -34,12 +34,11 @@ def farewell(error: StreamdError) -> Farewell:
 
 
 class Native(Adapter):
-    def __init__(self, asked: StreamRequest) -> None:
-        self.source, self._asked = asked.source, asked
+    def __init__(self, asked: StreamRequest, *, replaces: bool = False) -> None:
+        self.source, self._asked, self.resends = asked.source, asked, asked.kept is not None
         passes = Passes.of(partials=asked.partials, revisions=asked.revisions or asked.room is not None)
-        self.options = StreamOptions(
-            asked.language, asked.prompt, asked.terms, asked.translate, asked.endpointing, asked.partials, passes=passes
-        )
+        guidance = (asked.language, asked.prompt, asked.terms, asked.translate)
+        self.options = StreamOptions(*guidance, asked.endpointing, asked.partials, passes=passes, replaces=replaces)
         self._format = asked.source if isinstance(asked.source, AudioFormat) else AudioFormat()
         self._speaker: Speaker | None = None
         self._received = self._acknowledged = self._kept = asked.kept or 0

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from streamd.config import Settings
 from streamd.engine.driver import Driver
-from streamd.errors import ResumeError, ShutdownError, StreamdError
+from streamd.errors import CapacityError, ResumeError, RoomBusyError, ShutdownError, StreamdError
 from streamd.server import native
 from streamd.server.adapter import Adapter
 from streamd.server.conversation import RESUME_S, Conversation
@@ -17,7 +17,6 @@ from streamd.server.mailbox import part
 from streamd.server.metrics import Metrics
 from streamd.server.protocol import StreamRequest, parse_query
 from streamd.server.rooms.hub import Hub
-from streamd.server.rooms.speaker import moved_on
 from streamd.server.websocket import WebSocketLink
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,8 @@ class Service:
             assert isinstance(conversation.adapter, native.Native)
             if conversation.adapter.resume_from(asked.segment or 0, asked.kept):
                 return conversation
-            conversation.oust(moved_on())
+            # The client no longer has all of this stream's audio, so the open segment gets its final here.
+            conversation.oust(RoomBusyError("this talk has gone on in another stream; connect again"))
         if asked.segment is not None and asked.kept is None:
             raise ResumeError(f"the stream is unknown here, or was left for over {RESUME_S} s; open a new one")
         return None
@@ -125,6 +125,8 @@ class Service:
             if key is not None and self._resumable.get(key) is conversation:
                 del self._resumable[key]
             self.metrics.ended.labels(outcome).inc()
+            if outcome == CapacityError.code:
+                self.refused(outcome)
             fields = {"stream": stream, "outcome": outcome, "seconds": round(time.monotonic() - opened_s, 1)}
             log.info("stream ended", extra={"fields": fields})
 
