@@ -18,7 +18,8 @@ def reaches(container: av.container.InputContainer, track: av.AudioStream, secon
     must not change, because the timestamps that FFmpeg makes up go wrong where it does.
     """
     origin_s, rate = (container.start_time or 0) / av.time_base, track.sample_rate
-    for at_s in origin_s + np.arange(seconds, 0, -_STRIDE_S):
+    # Only seeks that go forwards are exact in a long file that has no index.
+    for at_s in origin_s + np.arange(seconds, 0, -_STRIDE_S)[::-1]:
         frame = _frame_after(container, track, float(at_s))
         if frame is None or frame.sample_rate != rate or frame.time is None or frame.time > at_s + _STRIDE_S:
             return False

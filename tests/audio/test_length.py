@@ -66,6 +66,12 @@ async def test_each_container_is_measured_and_each_separate_channel_counts(monke
         await opened(file, separate=True)
 
 
+async def test_25_hours_of_mp3_are_refused_although_it_has_no_index():
+    data = converted("sentence", "-ar 8000 -b:a 8k -write_xing 0 -id3v2_version 0 -f mp3")
+    with pytest.raises(AudioError, match="too long"):
+        await opened(io.BytesIO(data * (25 * HOUR_S * 1_000 // len(data))))
+
+
 async def test_raw_audio_is_measured_by_its_size(tmp_path):
     with (tmp_path / "raw").open("w+b") as file:
         file.truncate(24 * HOUR_S * 8_000)
