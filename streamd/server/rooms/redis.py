@@ -174,9 +174,11 @@ class RedisStore:
 
     async def delete(self, room: str) -> bool:
         await self._caught_up(TIMEOUT_S)
-        await self._outbox.forget(room)
         found = await self._readable().delete(room)
-        await self._publish_key(room, Deleted())
+        try:
+            await self._outbox.forget(room)
+        finally:
+            await self._publish_key(room, Deleted())
         return found
 
     async def renew_key(self, room: str) -> None:

@@ -130,6 +130,8 @@ class Witness:
         if not await self._redis.save(room, head, changed if is_whole else whole, mended):
             return None
         lost = sum(each.missing is Hole.CAPTIONS for each in changed)
+        had = {caption.final for caption in stored.values()}
+        put_back = sum(each.missing is not Hole.CAPTIONS and each.final not in had for each in changed)
         message = "Redis had lost part of a room: %d captions were put back, and %d are marked as lost"
-        log.log(logging.ERROR if lost else logging.WARNING, message, len(changed) - lost, lost)
+        log.log(logging.ERROR if lost else logging.WARNING, message, put_back, lost)
         return mended

@@ -101,6 +101,8 @@ export class Feed {
     const attempt = this.#attempt;
     const { status } = await this.#ask({ last: 1 }, PROBE_MS);
     if (attempt !== this.#attempt) return;
+    // The room may have been deleted meanwhile, which a key that no longer opens it cannot find out.
+    if (status === 401 && this.#access.key && this.#epoch !== null) this.#empty(false);
     if (isDown(status) || status in REFUSALS) this.#later(() => this.#probe());
     else this.#open();
     this.#listener.lost(REFUSALS[status] ?? "");
@@ -112,6 +114,7 @@ export class Feed {
       this.#greet(event);
     } else if (event.code === "key_withdrawn") {
       this.close();
+      this.#empty(false);
       this.#listener.lost(WITHDRAWN);
     } else if (event.code === "room_deleted") {
       this.#empty(true);

@@ -19,6 +19,7 @@ import { offerTerms, terms, watchTerms, withdrawOffers } from "./terms.js";
 const TYPING_MS = 300;
 const DOUBLE_PRESS_MS = 600;
 const OWN_ROOM_MS = 60000; // For this long after a reload, the room's speaker is taken to be this tab's old stream.
+const LINKS_MS = 10000;
 const PHASES = { connecting: "Connecting", live: "Live", reconnecting: "Reconnecting", finishing: "Finishing" };
 const ROOM_STATES = { live: "Live from another device", reconnecting: "Reconnecting" };
 
@@ -60,7 +61,10 @@ const talkListener = {
     render();
     if (state !== "reconnecting") checkAccess();
   },
-  emptied: () => editor.reset(),
+  emptied() {
+    editor.reset();
+    refreshLinks();
+  },
   refused: () => checkAccess(),
 };
 
@@ -105,6 +109,15 @@ async function checkAccess() {
   showLinks(room(), room() && !problem ? JSON.parse(body) : null);
   if (!problem) roomList.refresh();
   return problem;
+}
+
+// The links change when the room is deleted or given a new key, which may be done from anywhere.
+async function refreshLinks() {
+  const asked = room();
+  if (!asked || document.hidden || $("sharing").hidden) return;
+  const { body, problem } = await ask("GET", "/v1/share", { parameters: { room: asked } });
+  const links = !problem && asked === room() && JSON.parse(body);
+  if (links && links.watch !== $("watch").textContent) showLinks(asked, links);
 }
 
 // A page that was reloaded in mid-talk replaces its own old stream, which may not know that it is dead.
@@ -187,5 +200,6 @@ listLanguages();
 listSources();
 showTalk();
 checkAccess();
+setInterval(refreshLinks, LINKS_MS);
 if (wasSpeakingHere()) explain("stopped", "Captions stopped when the page was reloaded. Press Start captions to go on.");
 if (!navigator.mediaDevices) remark("stopped", `You can correct captions here, but not speak. ${INSECURE}`);

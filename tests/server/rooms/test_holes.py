@@ -1,5 +1,6 @@
 """What is lost must be put back, or else be marked wherever the room is read."""
 
+import signal
 import time
 from contextlib import asynccontextmanager
 
@@ -108,6 +109,7 @@ async def test_captions_that_a_full_disk_and_a_kill_have_lost_are_marked_once(tm
                 client(port).config_set("maxmemory", 1)
             with full_disk(daemon):
                 await say(speaker, "dada")
+                daemon.process.send_signal(signal.SIGSTOP)
             daemon.process.kill()
         if port:
             client(port).config_set("maxmemory", 0)

@@ -99,10 +99,12 @@ async def test_each_room_has_its_own_text_and_can_be_opened_or_deleted_from_the_
     await captions_become(page, "baba")
     await page.click("#rooms li:nth-child(2) .delete")
     assert site.room in await page.text("#notice")
+    old_link = await page.text("#watch")
     await page.click("#notice button >> Delete")
     await captions_become(page)
     await page.until("!shownText('#rooms').includes($0)", site.room)
     assert other in await page.text("#rooms")
+    await page.until("shownText('#watch') !== $0", old_link)
 
 
 async def test_a_wrong_token_is_explained_and_a_trailing_space_is_forgiven(site):
@@ -149,7 +151,9 @@ async def test_a_long_outage_keeps_ten_minutes_and_says_what_it_lost(site):
     await page.shows("#notice", "older audio is being lost")
     site.proxy.mend()
     await page.shows("#notice", "will have no captions")
-    await captions_become(page, "baba", "fafa", "gaga")
+    await page.until("texts('#lines p:not([data-hole])')", holds=lambda shown: shown == ["baba", "fafa", "gaga"])
+    assert (await page.run("texts('#lines p')"))[1].endswith("s of audio were lost here.")
+    await page.until("(advance(10000), shownText('#rooms').includes('part of it was lost'))")
 
 
 async def test_an_outage_is_on_a_phones_screen_and_stop_waits_to_send_the_audio(site):

@@ -72,7 +72,7 @@ async def test_history_is_never_announced_however_slowly_it_comes(site):
     assert await page.run(ANNOUNCED) == ["New"]
 
 
-async def test_a_deleted_room_is_cleared_and_the_next_talk_is_whole_even_for_a_phone_that_was_away(site):
+async def test_a_deleted_room_is_cleared_and_its_link_shows_no_later_talk_even_to_a_phone_that_was_away(site):
     await site.talk("baba baba", "dada dada")
     away = await site.new_proxy()
     present, absent = await site.viewer("watch"), await site.viewer("watch", address=away.address)
@@ -82,12 +82,35 @@ async def test_a_deleted_room_is_cleared_and_the_next_talk_is_whole_even_for_a_p
     assert (await site.ask_room("DELETE")).is_success
     await captions_become(present)
     await present.shows("#notice", "were deleted")
-    await present.shows("#state", "Waiting")
     await site.talk("fafa", "gaga", "kaka")
     away.mend()
-    await hurry(absent, "shownText('#state') === 'Ended'")
     for page in (present, absent):
-        await captions_become(page, "fafa", "gaga", "kaka")
+        await hurry(page, "shownText('#state') === 'No access'")
+        await captions_become(page)
+    await captions_become(await site.viewer("watch"), "fafa", "gaga", "kaka")
+
+
+async def test_a_withdrawn_link_says_so_and_is_not_tried_again(site):
+    await site.talk("baba")
+    page = await site.viewer("watch")
+    await captions_become(page, "baba")
+    assert (await site.ask_room("POST", "/key")).is_success
+    await page.shows("#notice", "has been withdrawn")
+    await page.run("(window.tries = 0, window.WebSocket = window.fetch = function () { tries += 1; }, 0)")
+    await page.run("(advance(60000), dispatchEvent(new Event('online')))")
+    assert (await page.run("tries"), await page.text("#state")) == (0, "No access")
+
+
+async def test_holes_are_shown_in_their_places_until_an_editor_fills_them(site):
+    puppet = await site.puppet()
+    page = await site.viewer("watch")
+    await puppet.greet()
+    for segment, hole in enumerate(["captions", "captions", "audio"]):
+        await puppet.send("final", segment=segment, seq=segment + 1, text="", language="", start=3, end=9, hole=hole)
+    shown = "[...document.querySelectorAll('#lines p')].filter((p) => p.offsetParent).map((p) => p.textContent)"
+    await page.until(shown, holds=lambda texts: texts == ["Captions were lost here.", "6 s of audio were lost here."])
+    await puppet.send("revision", segment=2, seq=4, text="typed in", language="", by="editor")
+    await page.until(shown, holds=lambda texts: texts == ["Captions were lost here.", "typed in"])
 
 
 async def test_a_half_sentence_goes_when_its_speaker_has(site):
