@@ -104,3 +104,16 @@ def test_a_glossary_knows_the_words_of_its_terms(loaded):
     glossary = Glossary(["New York Times", "newark", "...", "東京 Tower"], loaded.model.vocabulary)
     assert glossary.joins("new", "york") and glossary.joins("york", "times") and glossary.joins("京", "tower")
     assert not glossary.joins("new", "ark") and not glossary.joins("new", "times")
+
+
+def test_a_corrected_term_is_not_overruled_by_its_old_spelling_in_the_text(loaded):
+    model, steps = loaded.model, chunks(speech("name"))
+    written = text(run(model, model.open(0, Guidance("en", terms=("Cathryn Smith",))), steps * 2, {len(steps): NAME}))
+    assert [word for word in written.split() if word.endswith("thryn")] == ["Cathryn", "Kathryn"]
+
+
+def test_correcting_a_term_just_after_it_has_settled_loses_no_word(loaded):
+    model, steps = loaded.model, chunks(np.concatenate([speech("name"), speech("sentence")]))
+    for number in (9, 10):
+        written = text(run(model, model.open(0, Guidance("en", terms=("Cathryn Smith",))), steps, {number: NAME}))
+        assert written.endswith(f"about the project. {said('sentence')}")

@@ -42,6 +42,12 @@ class Hypothesis:
         fresh = len(before) if self._window.is_deep else max(0, len(forced) - 1 - self._tuning.refeed_tokens)
         return forced, min(self._cached, fresh)
 
+    @property
+    def recent(self) -> str:
+        """The settled text that the decoder still reads."""
+        tokens = [*self.context, *(token.id for token in self.settled)]
+        return b"".join(self._vocabulary.pieces[token] for token in tokens).decode(errors="ignore")
+
     def note_cached(self, tokens: int) -> None:
         self._cached = tokens
 

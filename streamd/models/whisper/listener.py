@@ -37,8 +37,17 @@ class Listener:
     terms: Terms
     voicing: Voicing = field(default_factory=Voicing)
     no_speech_chance: float | None = None  # Of the audio that was last heard. Live streams do not pay for it.
+    former_terms: Terms | None = None  # Those of the last step, if they have changed since.
+    text_misleads: bool = False
 
     def append(self, chunk: Chunk) -> None:
+        if self.former_terms and self.terms.corrects(self.former_terms, self.text.recent):
+            self.text_misleads = True  # Whisper copies its own spelling more strongly than any term is favoured.
+        self.former_terms = None
+        # Only between segments is there no word for a restart to cut.
+        if self.text_misleads and self.text.said >= self.window.end:
+            self.restart(self.window.end, forget=True)
+            self.text_misleads = False
         self.window.append(chunk.samples, chunk.speech, live=chunk.live)
         if not self.tuning.knows_no_speech:
             self.voicing.hear(chunk)
@@ -48,7 +57,8 @@ class Listener:
         return self.voicing.judged(self.text.hand_out())
 
     def retune(self, guidance: Guidance) -> None:
-        """Every update weighs the terms afresh for the words that have not settled, so nothing else need change."""
+        """Every update weighs the terms afresh for the words that have not settled."""
+        self.former_terms = self.former_terms or self.terms
         self.terms = Terms(guidance.terms, self.vocabulary)
         self.text.writer.retune(guidance)
 

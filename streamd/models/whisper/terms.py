@@ -16,7 +16,8 @@ from streamd.models.whisper.glossary import TRIALS, Glossary, Spelling
 from streamd.models.whisper.requests import Decode, Ints, Routine
 from streamd.models.whisper.search import Search
 from streamd.models.whisper.vocabulary import Vocabulary
-from streamd.models.words import Token, TokenWord, is_spoken, split_words
+from streamd.models.words import Token, TokenWord, is_spoken, letters_of, split_words
+from streamd.text.scripts import joint
 from streamd.text.sentences import ends_sentence
 
 # A term wins if it is no more than its favour less likely than what was heard. These are natural logarithms.
@@ -77,6 +78,13 @@ class Terms:
     def asked(self) -> Ints:
         """The tokens whose chances the search must ask for. The vocabulary's `marks` come last."""
         return self._glossary.asked
+
+    def corrects(self, former: "Terms", text: str) -> bool:
+        """Whether `text` holds one of the former terms, which a new one that is spelt like it has replaced."""
+        old, text = set(former._terms), text.casefold()
+        withdrawn = (term for term in old.difference(self._terms) if (joint(term, term) + term).casefold() in text)
+        glossary = self._glossary
+        return any(glossary.terms[at] not in old for term in withdrawn for _, at in glossary.alike(letters_of(term)))
 
     def keep_whole(self, words: Sequence[TokenWord], count: int) -> int:
         """The most words, up to `count`, that can settle without splitting a term."""
