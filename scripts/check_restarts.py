@@ -79,9 +79,8 @@ async def main() -> None:
     for change in Levenshtein.opcodes(calm, cut):
         if change.tag != "equal":
             before = " ".join(calm[max(0, change.src_start - 3) : change.src_start])
-            print(
-                f"after {before!r}: {calm[change.src_start : change.src_end]} -> {cut[change.dest_start : change.dest_end]}"
-            )
+            old, new = calm[change.src_start : change.src_end], cut[change.dest_start : change.dest_end]
+            print(f"after {before!r}: {old} -> {new}")
     changed = Levenshtein.distance(calm, cut)
     print(f"{changed} of {len(calm)} words differ after {arguments.cuts} cuts")
     sys.exit(changed * CUTS_PER_WORD > arguments.cuts)

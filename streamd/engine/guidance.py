@@ -14,7 +14,7 @@ def differs_beyond_terms(one: Guidance, other: Guidance) -> bool:
 
 
 class GuidanceSchedule:
-    """A sender may be ahead of the model, so each change waits until decoding has reached the audio that followed it."""
+    """A sender may be ahead of the model, so each change waits until decoding has reached its place."""
 
     def __init__(self, guidance: Guidance) -> None:
         self.current = guidance

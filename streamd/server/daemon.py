@@ -85,7 +85,7 @@ class Daemon:
         """Finals come first, and revisions get the time that they leave."""
         service, loop, allowed_s = self._service, asyncio.get_running_loop(), self._settings.stop_timeout_s
         killed_at = loop.time() + allowed_s
-        self.stop()
+        service.stop()
         self._listeners.close()
         if service.driver:
             loop.call_at(killed_at - _REVISIONS_MARGIN_S, service.driver.stop_revising)

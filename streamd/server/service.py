@@ -130,12 +130,15 @@ class Service:
             fields = {"stream": stream, "outcome": outcome, "seconds": round(time.monotonic() - opened_s, 1)}
             log.info("stream ended", extra={"fields": fields})
 
-    async def drain(self, limit_s: float) -> None:
-        """Every stream gets its last words, then every viewer does."""
+    def stop(self) -> None:
+        """Admit no more streams, and have the open ones finish."""
         self.stopping.set()
         self.started.set()
         for conversation in self._running:
             conversation.shut_down(_shutting_down())
+
+    async def drain(self, limit_s: float) -> None:
+        """After `stop`. Every stream gets its last words, then every viewer does."""
         if self._running and (late := (await asyncio.wait(self._running.values(), timeout=limit_s))[1]):
             log.warning("%d streams did not finish within %d s", len(late), limit_s)
         await self.rooms.close(_shutting_down())
