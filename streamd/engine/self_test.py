@@ -95,7 +95,7 @@ def _unproven(model: Model[Any], text: str) -> Proof:
 
 def _samples() -> Floats:
     with wave.open(str(RECORDING)) as file:
-        return np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32) / 2**15
+        return np.asarray(np.frombuffer(file.readframes(file.getnframes()), "<i2") / 2**15, np.float32)
 
 
 def _text(pieces: list[Piece]) -> str:

@@ -56,13 +56,18 @@ def foreign(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def load_with(settings, tmp_path_factory):
-    """It has a cache of its own, as the fine-tune's files are of no use to a later run."""
+def load_with(settings, foreign, tmp_path_factory):
+    """The fine-tune has a cache of its own, as its files are of no use to a later run."""
     load(settings.model_copy(update={"model": "tiny"}))
     cache = tmp_path_factory.mktemp("cache")
     for folder in settings.cache_dir.glob("kernels-*/"):
         shutil.copytree(folder, cache / folder.name)
-    return lambda **changes: load(settings.model_copy(update={"model": "tiny", "cache_dir": cache, **changes}))
+
+    def loaded(model="tiny", **changes):
+        folder = cache if model == foreign else settings.cache_dir
+        return load(settings.model_copy(update={"model": model, "cache_dir": folder, **changes}))
+
+    return loaded
 
 
 def deafen(monkeypatch, backend, fault):

@@ -18,10 +18,11 @@ from streamd.runtime.cache import built_folder, fingerprint
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
 """Raise this when the question or the answer changes, so that caches are rebuilt."""
 
 _LIKELIEST = 16  # After each token, the chances of this many text tokens are compared.
+_NEGLIGIBLE = 1e-6  # Where no text token has this chance, any of them is as good a choice.
 _EPSILON = 1e-5
 _ANSWER = "chances.npz"
 
@@ -43,12 +44,14 @@ def disagreement(model: Whisper, samples: Floats, text: str, cache_dir: Path) ->
         log.info("computing what %s should make of the self-test's recording, once", model.name)
         checkpoint.verify()
         exact = _Plain(checkpoint).chances(audio, tokens, vocabulary.no_timestamps + 1)
-        asked = np.unique(np.argpartition(exact[:, : vocabulary.end], -_LIKELIEST)[:, -_LIKELIEST:])
-        np.savez(draft / _ANSWER, asked=asked, exact=exact[:, [*asked, *vocabulary.watched]])
+        allowed = np.setdiff1d(np.arange(vocabulary.end), vocabulary.suppressed)
+        likeliest = allowed[np.argsort(exact[:, allowed])[:, -_LIKELIEST:]]
+        np.savez(draft / _ANSWER, likeliest=likeliest, exact=exact[:, [*np.unique(likeliest), *vocabulary.watched]])
 
     key = fingerprint(VERSION, checkpoint.identity(), model.tuning, tokens, len(samples))
     with np.load(built_folder(cache_dir / f"self-test-{key}", build) / _ANSWER) as answer:
-        asked, exact = answer["asked"], answer["exact"]
+        likeliest, exact = answer["likeliest"], answer["exact"]
+    asked = np.unique(likeliest)
     model.backend.encode([(0, audio)])
     (predictions,) = model.backend.decode([(0, Decode(tokens, 0, len(tokens), window.view(), asked=asked))])
     found = [
@@ -57,11 +60,11 @@ def disagreement(model: Whisper, samples: Floats, text: str, cache_dir: Path) ->
     errors = np.array(found) - exact
     # The tokens that were not asked about count as one more.
     misplaced = (np.abs(errors).sum(axis=1) + np.abs(errors.sum(axis=1))) / 2
-    # The back end also chooses the token, and could choose badly among the right chances.
-    allowed = exact[:, : len(asked)] * ~np.isin(asked, vocabulary.suppressed)
-    chosen = np.array([[each.token] for each in predictions]) == asked
-    forgone = allowed.max(axis=1) - (allowed * chosen).sum(axis=1)
-    return float(np.maximum(misplaced, forgone).mean())
+    # The back end also chooses the token. If that is none of the likeliest, the right chances count for nothing.
+    is_stray = [each.token not in own for each, own in zip(predictions, likeliest, strict=True)]
+    has_choice = exact[np.arange(len(exact)), np.searchsorted(asked, likeliest[:, -1])] > _NEGLIGIBLE
+    misplaced[has_choice & is_stray] = 1
+    return float(misplaced.mean())
 
 
 def _softmax(scores: Floats) -> Floats:
