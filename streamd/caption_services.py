@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from streamd.text.languages import UNDETERMINED
 from streamd.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -140,6 +141,8 @@ class Zoom(CaptionService):
     def _more_pairs(self, captions: Sequence[Spoken]) -> list[str]:
         language = captions[-1].language.partition("-")[0]
         if any(pair.startswith("lang=") for pair in self._pairs) or not re.fullmatch("[a-z]{2,3}", language):
+            return []
+        if language == UNDETERMINED:
             return []
         if language == "ja":
             return ["lang=jp-JP"]  # Zoom's own list spells it so.

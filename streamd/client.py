@@ -111,7 +111,7 @@ class RemoteStream:
         self._changed.set()
 
     def set_terms(self, terms: Iterable[str]) -> None:
-        """Favour these names and terms in place of the earlier ones, from the next speech on."""
+        """Favour these names and terms in place of the earlier ones, for the audio that follows."""
         self._terms = checked_terms(terms)
         self._changed.set()
 

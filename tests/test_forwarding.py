@@ -53,8 +53,9 @@ class Ingest(BaseHTTPRequestHandler):
         assert body.endswith("\n")
         lines = body.splitlines()
         if self.server.service == "zoom":
-            assert re.fullmatch("[a-z]{2}-[A-Z]{2}", *query["lang"])
-            return [(query["lang"][0], line) for line in lines]
+            [language] = query.get("lang", [None])
+            assert language is None or re.fullmatch("[a-z]{2}-[A-Z]{2}", language)
+            return [(language, line) for line in lines]
         assert all(map(MOMENT.fullmatch, lines[::2]))
         moments = [datetime.fromisoformat(line).replace(tzinfo=UTC).timestamp() for line in lines[::2]]
         assert moments == sorted(moments) and abs(moments[0] - time.time()) < 120
@@ -135,6 +136,9 @@ async def test_text_is_sent_as_utf_8_and_stays_text():
     async with ingest("zoom") as server:
         await post(Zoom(server.url), server, [Spoken(text, "ja", now, 1), Spoken(text, "de", now, 1)], 2)
     assert server.lines() == [("jp-JP", text), ("de-DE", text)]
+    async with ingest("zoom") as server:
+        await post(Zoom(server.url), server, [Spoken(text, "und", now, 1)], 1)
+    assert server.lines() == [(None, text)]
     async with ingest("youtube", seq=6) as server:
         captions = [Spoken(text, "de", now, 1), Spoken("word " * 30, "en", now + 1, 10)]
         await post(YouTube(f"{server.url}&seq=7"), server, captions, 3)

@@ -99,7 +99,7 @@ class Core:
                 stream.phase = Phase.ENDING
 
     def retune(self, stream: StreamState, options: StreamOptions) -> None:
-        """Use other guidance from the next speech on. Raises `SettingsError`."""
+        """Use other guidance for the audio that follows. Raises `SettingsError`."""
         if (guidance := options.guidance(self._settings)) != stream.guidance.newest:
             self._check_guidance(guidance, self.second.passes_of(stream))
             stream.guidance.change(stream.received_samples, guidance)

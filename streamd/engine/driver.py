@@ -36,7 +36,7 @@ class Driver:
         second: Callable[[Settings], Loaded] = load_second,
     ) -> None:
         """If the settings name a larger model, `second` loads it while streams already run."""
-        self.model_name = loaded.model.name
+        self.model_name, self._second_name = loaded.model.name, settings.refine_model
         self._core = Core(loaded, settings, observer)
         self._loop = asyncio.get_running_loop()
         self._workers = {"vad": Workers(1, "streamd-vad"), "model": Workers(loaded.workers, "streamd-model")}
@@ -64,6 +64,11 @@ class Driver:
     @property
     def second_pass(self) -> Readiness:
         return self._core.second.readiness
+
+    @property
+    def best_model_name(self) -> str:
+        """The model that writes recordings. They wait for a larger one that is loading, but not for one that failed."""
+        return self._second_name if self._second_name and self.second_pass is not Readiness.ABSENT else self.model_name
 
     async def second_model(self) -> None:
         """Wait until any larger model has loaded, and raise what kept it from loading."""

@@ -89,7 +89,7 @@ class Handle(Stream):
         self._intake = Intake(source)
 
     def retune(self, options: StreamOptions) -> None:
-        """Use the language, prompt and terms of `options` from the next speech on. Raises `SettingsError`."""
+        """Use the language, prompt and terms of `options` for the audio that follows. Raises `SettingsError`."""
         self._core.retune(self._state, options)
 
     def set_pause(self, endpoint_ms: int) -> None:

@@ -49,7 +49,7 @@ def find_silero(configured: Path | None) -> Path | None:
     downloaded = fetch_file("onnx-community/silero-vad", "onnx/model.onnx")
     if downloaded is None:
         log.warning(
-            "Silero VAD was not found, so speech is detected by loudness and noise may turn into words; "
+            "Silero VAD was not found, so the model hears every loud sound, which costs more CPU; "
             "run: pip install --no-deps silero-vad"
         )
     return downloaded

@@ -152,3 +152,12 @@ async def test_it_is_announced_only_if_asked_and_the_larger_model_writes(daemon,
         assert not any(f"-{PORT}." in name for name in names)
         async with AsyncTcpClient(info.parsed_addresses()[0], info.port) as client:
             assert (await say(client, pcm(spoken(FIRST)))).data["text"] == FIRST.upper()
+
+
+async def test_the_info_does_not_name_a_larger_model_that_failed_to_load(tmp_path):
+    port = free_port()
+    async with daemon_here(tmp_path, wyoming_port=port, refine_model="scripted?unknown=1") as daemon:
+        await eventually(lambda: daemon.service.driver.second_pass == "absent")
+        async with AsyncTcpClient("127.0.0.1", port) as client:
+            await client.write_event(Describe().event())
+            assert Info.from_event(await client.read_event()).asr[0].models[0].name == "scripted"

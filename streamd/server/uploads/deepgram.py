@@ -68,7 +68,7 @@ async def _answer(uploads: Uploads, request: Request, _: Send) -> Response:
             audio = UploadedAudio(file, raw=raw, separate=asked.multichannel)
             async with uploads.prepared(audio, StreamOptions(asked.language, terms=asked.terms)) as job:
                 await uploads.run(request, job)
-        model = uploads.model_name(job.driver)  # A larger model may have failed to load while the upload waited.
+        model = job.driver.best_model_name  # A larger model may have failed to load while the upload waited.
         return await asyncio.to_thread(_whole, asked, job, model, sha256)
 
 

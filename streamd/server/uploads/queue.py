@@ -32,12 +32,7 @@ class Uploads:
         service.metrics.uploads.set_function(lambda: self.count)
 
     async def offered_model(self) -> str:
-        return self.model_name(await self._service.engine())
-
-    def model_name(self, driver: Driver) -> str:
-        """The model that hears uploads. They wait for a larger one that is loading, and do without one that failed."""
-        larger = None if driver.second_pass is Readiness.ABSENT else self._service.settings.refine_model
-        return larger or driver.model_name
+        return (await self._service.engine()).best_model_name
 
     @contextmanager
     def admitted(self, request: Request) -> Iterator[None]:

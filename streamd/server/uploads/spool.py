@@ -53,7 +53,7 @@ def _storing() -> Iterator[None]:
 
 
 async def _body(request: Request) -> AsyncGenerator[bytes, None]:
-    chunks, size, checked = request.stream(), 0, 0
+    chunks, size, checked = request.stream(), 0, -_DISK_CHECK_BYTES
     while True:
         try:
             async with asyncio.timeout(_SILENCE_S):

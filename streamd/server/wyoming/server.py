@@ -50,7 +50,7 @@ def _speaks(driver: Driver, language: str) -> bool:
 class Wyoming:
     def __init__(self, service: Service, listeners: Listeners) -> None:
         self._service, self._listeners = service, listeners
-        self._info: str | None = None
+        self._infos: dict[str, str] = {}  # The answer to `describe` changes when the larger model loads or fails.
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(MAX_HEADER_BYTES), self._serve)
@@ -99,14 +99,16 @@ class Wyoming:
     async def _answer(self, wire: Wire, event: Event) -> None:
         """Unknown events are dropped. So is `audio-start`, because each chunk states its own format."""
         if event.type == "describe":
-            self._info = self._info or self._describe(await self._service.engine())
-            await wire.write(self._info)
+            driver = await self._service.engine()
+            if driver.second_pass not in self._infos:
+                self._infos[driver.second_pass] = self._describe(driver)
+            await wire.write(self._infos[driver.second_pass])
         elif event.type == "ping":
             text = event.data.get("text")
             await wire.write(encoded(Pong(text.encode(errors="replace").decode() if isinstance(text, str) else None)))
 
     def _describe(self, driver: Driver) -> str:
-        name = self._service.settings.refine_model or driver.model_name
+        name = driver.best_model_name
         languages = [language for language in NAMES if _speaks(driver, language)]
         model = AsrModel(name, Attribution(name, ""), True, name, None, languages)
         program = AsrProgram("streamd", Attribution("streamd", ""), True, "streamd", version("streamd"), [model])
