@@ -31,7 +31,7 @@ _SWEEP_S = 3_600
 def _open_store(settings: Settings, listener: Listener) -> Store:
     place = settings.rooms.store
     if place.startswith(("redis://", "rediss://", "unix://")):
-        from streamd.server.rooms.redis import RedisStore
+        from streamd.server.rooms.redis.store import RedisStore
 
         return RedisStore(place, settings.data_dir / "outbox.db", listener)
     if "://" in place:

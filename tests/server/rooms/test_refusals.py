@@ -9,7 +9,7 @@ from services import eventually, free_port, redis_server
 from support import until
 from talks import audio, fetch, final, join, next_of, node, open_hub, publish, say, stored, texts, watch
 
-import streamd.server.rooms.redis  # noqa: F401  # Another user may be unable to import it.
+import streamd.server.rooms.redis.store  # noqa: F401  # Another user may be unable to import it.
 from streamd import Settings
 from streamd.errors import SettingsError, StorageError
 from streamd.server.rooms import ledger

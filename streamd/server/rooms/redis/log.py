@@ -10,7 +10,7 @@ from typing import Any, cast
 from pydantic import TypeAdapter
 
 from streamd.server.rooms.captions import FIRST_EPOCH, Caption, Entry, Head
-from streamd.server.rooms.redis_client import RedisClient
+from streamd.server.rooms.redis.client import RedisClient
 from streamd.server.rooms.store import Listing, digest, unread
 
 LEASE_MS = 6_000

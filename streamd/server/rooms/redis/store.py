@@ -1,4 +1,4 @@
-"""Rooms in Redis, shared by any number of daemons.
+"""The store of a daemon whose rooms are in Redis.
 
 A final first goes to a local outbox, so a speaker does not depend on Redis. One courier task then moves
 finals to Redis in order, and only after that tells the viewers.
@@ -16,12 +16,12 @@ from streamd.errors import SettingsError, StorageError
 from streamd.events import Final, Gap, Partial
 from streamd.server.rooms import ledger
 from streamd.server.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
-from streamd.server.rooms.outbox import Outbox
-from streamd.server.rooms.redis_client import TIMEOUT_S, RedisSetupError
-from streamd.server.rooms.redis_log import RedisLog
-from streamd.server.rooms.redis_migration import migrate
-from streamd.server.rooms.redis_news import RedisNews
-from streamd.server.rooms.redis_witness import Witness
+from streamd.server.rooms.redis.client import TIMEOUT_S, RedisSetupError
+from streamd.server.rooms.redis.log import RedisLog
+from streamd.server.rooms.redis.migration import migrate
+from streamd.server.rooms.redis.news import RedisNews
+from streamd.server.rooms.redis.outbox import Outbox
+from streamd.server.rooms.redis.witness import Witness
 from streamd.server.rooms.store import Deleted, Listener, Listing, Lost, News, Stirred, Wanted, busy
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from redis import RedisError
 
-from streamd.server.rooms.redis_client import TIMEOUT_S, RedisClient
+from streamd.server.rooms.redis.client import TIMEOUT_S, RedisClient
 from streamd.server.rooms.store import Listener, News, Stirred
 
 _RETRY_S = 0.5

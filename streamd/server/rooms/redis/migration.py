@@ -7,7 +7,7 @@ from streamd.events import Final, from_json
 from streamd.server.rooms import ledger
 from streamd.server.rooms.captions import Caption, Head
 from streamd.server.rooms.holes import appended, made_whole
-from streamd.server.rooms.redis_log import CAPTION, KEYS, RedisLog, new_salt
+from streamd.server.rooms.redis.log import CAPTION, KEYS, RedisLog, new_salt
 
 _FINALS_1 = "streamd:1:finals:"
 _ROOMS_2, _EPOCHS_2, _CAPTIONS_2, _LOG_2 = (f"streamd:2:{name}" for name in ("rooms", "epochs", "captions:", "log:"))

@@ -10,7 +10,7 @@ from streamd.errors import StorageError
 from streamd.server.rooms.captions import Caption, Head, Hole
 from streamd.server.rooms.database import Database
 from streamd.server.rooms.holes import merged
-from streamd.server.rooms.redis_log import CAPTION, RedisLog
+from streamd.server.rooms.redis.log import CAPTION, RedisLog
 from streamd.server.rooms.store import digest
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Rooms in Redis, shared by any number of daemons."""
