@@ -39,7 +39,7 @@ _MAX_WORKERS = 16  # More would only wait for Python's lock.
 _MAX_SESSION_THREADS = 8  # A step is too small to gain from more, and each heavy graph has threads of its own.
 _SLOTS_PER_SPEAKER = 3  # Streams that were silent may all speak at once, and the machine may speed up.
 _GPU_SLOTS = 128
-_SECOND_SLOTS = 8
+_SECOND_SLOTS = 10  # Files and uploads may have eight of them.
 _CORES_PER_SECOND_WORKER = 4
 _MEMORY_SHARE = 0.5  # State slots may take this much of the memory.
 

@@ -78,7 +78,8 @@ class Service:
         return None
 
     async def _open_native(self, asked: StreamRequest) -> Conversation:
-        adapter, speaker = native.Native(asked), None
+        replaces = asked.takeover and asked.room is not None and self.rooms.has_speaker_here(asked.room)
+        adapter, speaker = native.Native(asked, replaces=replaces), None
         (await self.engine()).check(adapter.options)  # A stream that cannot open must not take a room from anyone.
         if asked.room is not None:
             # Only a client that sends `kept` counts from the start of its talk, so only its key stands for the talk.

@@ -2,6 +2,10 @@
 
 import math
 import time
+from bisect import bisect
+from dataclasses import replace
+
+from streamd.server.rooms.captions import Caption
 
 _PAUSE_S = 2
 
@@ -39,3 +43,31 @@ class Clock:
         assert self._earliest is not None
         self._taken_at = time.time()
         self.began_at = max(self._earliest, min(self.began_at, self._taken_at - position_s))
+
+
+class Hindsight:
+    """Corrects the times of captions whose audio came late, which the clock took for a pause until it had all come.
+
+    A pause cannot be undone, so the lowest `began_at` that a talk shows later on holds for its earlier captions too.
+    """
+
+    def __init__(self) -> None:
+        # For each talk, the segments from which its `began_at` is higher than before, each with that value.
+        self._rises: dict[str, list[tuple[int, float]]] = {}
+
+    def see(self, caption: Caption) -> None:
+        """Captions must come in order."""
+        if caption.at is None:
+            return
+        rises = self._rises.setdefault(caption.speaker, [])
+        segment, began_at = caption.final.segment, caption.at - caption.span[0]
+        while rises and rises[-1][1] >= began_at:
+            segment = rises.pop()[0]
+        rises.append((segment, began_at))
+
+    def corrected(self, caption: Caption) -> Caption:
+        rises = self._rises.get(caption.speaker, [])
+        index = bisect(rises, (caption.final.segment, math.inf))
+        if caption.at is None or not index:
+            return caption
+        return replace(caption, at=round(rises[index - 1][1] + caption.span[0], 3))

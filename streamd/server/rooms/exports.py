@@ -5,7 +5,7 @@ import io
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Self
@@ -17,6 +17,7 @@ from streamd.errors import RoomDeletedError, SettingsError
 from streamd.events import Final, shifted
 from streamd.server.responses import headers_for, respond
 from streamd.server.rooms.captions import Caption, Head, cut_to
+from streamd.server.rooms.clock import Hindsight
 from streamd.server.rooms.store import Reader
 from streamd.text.formats import Format, Transcript
 from streamd.text.missing import Missing
@@ -100,38 +101,46 @@ class Exporter:
         """An error cuts the connection, so that a part of the file is not taken for the whole."""
         out = io.StringIO()
         transcript = Transcript(out, kind, room, label="room")
-        for first in range(0, head.segments, _PAGE):
-            async with self._turn:
-                started_s = time.perf_counter()
-                captions = await self._store.captions(room, first, min(first + _PAGE, head.segments))
-                await self._check_epoch(room, head)
-                for part in _placed(captions, timeline):
-                    if isinstance(part, Missing):
-                        transcript.add_hole(part)
-                    else:
-                        transcript.add(part)
-                    if (worked_s := time.perf_counter() - started_s) > _TURN_S:
-                        await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
-                        started_s = time.perf_counter()
-            yield _taken(out)
+        hindsight = Hindsight()
+
+        def add(caption: Caption) -> None:
+            match _placed(hindsight.corrected(caption), timeline):
+                case Missing() as hole:
+                    transcript.add_hole(hole)
+                case Final() as final:
+                    transcript.add(final)
+
+        for take in (hindsight.see, add) if timeline.keeps_breaks else (add,):
+            for first in range(0, head.segments, _PAGE):
+                await self._take_page(room, head, first, take)
+                yield _taken(out)
         transcript.close()
         yield _taken(out)
+
+    async def _take_page(self, room: str, head: Head, first: int, take: Callable[[Caption], None]) -> None:
+        async with self._turn:
+            started_s = time.perf_counter()
+            captions = await self._store.captions(room, first, min(first + _PAGE, head.segments))
+            await self._check_epoch(room, head)
+            for caption in captions:
+                take(caption)
+                if (worked_s := time.perf_counter() - started_s) > _TURN_S:
+                    await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
+                    started_s = time.perf_counter()
 
     async def _check_epoch(self, room: str, head: Head) -> None:
         if (await self._store.head(room)).epoch != head.epoch:
             raise RoomDeletedError("the room was deleted while it was being exported")
 
 
-def _placed(captions: list[Caption], timeline: Timeline) -> Iterator[Final | Missing]:
-    for caption in captions:
-        if not (final := timeline.place(caption)) or final.end < 0:
-            continue
-        if caption.missing:
-            yield Missing(caption.missing.value, final.start, final.end)
-        elif final.text:
-            yield _TimedFinal(
-                final.segment, final.text, final.start, final.end, final.language, final.words, caption.at
-            )
+def _placed(caption: Caption, timeline: Timeline) -> Final | Missing | None:
+    if not (final := timeline.place(caption)) or final.end < 0:
+        return None
+    if caption.missing:
+        return Missing(caption.missing.value, final.start, final.end)
+    if not final.text:
+        return None
+    return _TimedFinal(final.segment, final.text, final.start, final.end, final.language, final.words, caption.at)
 
 
 def _taken(out: io.StringIO) -> bytes:

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from streamd.config import Settings
-from streamd.errors import RoomBusyError, SettingsError, StorageError, StreamdError, TakenOverError
+from streamd.errors import MovedOnError, RoomBusyError, SettingsError, StorageError, StreamdError, TakenOverError
 from streamd.server.link import LinkLostError
 from streamd.server.mailbox import part
 from streamd.server.native import farewell
 from streamd.server.rooms.audience import Audience
-from streamd.server.rooms.speaker import Speaker, moved_on
+from streamd.server.rooms.speaker import Speaker
 from streamd.server.rooms.sqlite import SqliteStore
 from streamd.server.rooms.store import Listener, Listing, Lost, News, Store, Wanted, busy, digest
 from streamd.server.rooms.viewer import Viewer, Wishes
@@ -50,6 +50,9 @@ class Hub:
     def viewers(self) -> int:
         return sum(len(audience.viewers) for audience in self._audiences.values())
 
+    def has_speaker_here(self, room: str) -> bool:
+        return room in self._speakers
+
     async def start(self) -> None:
         await self.store.start()
         if days := self._settings.rooms.retention_days:
@@ -84,7 +87,7 @@ class Hub:
             if only is None:
                 speaker.oust(TakenOverError("another speaker has taken this room over"))
             elif only == speaker.id:
-                speaker.oust(moved_on())
+                speaker.oust(MovedOnError("this talk has gone on in another stream; connect again"))
 
     async def speak(
         self, room: str, key: str | None = None, *, takeover: bool = False, may_hold: bool = False

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamd.engine.cues import Notice
-from streamd.errors import RoomBusyError, StorageError, StreamdError
+from streamd.errors import StorageError, StreamdError
 from streamd.events import Done, Final, Gap, Partial, Revision, shifted
 from streamd.server.rooms import ledger
 from streamd.server.rooms.captions import Caption, Hole, Span, Write
@@ -25,10 +25,6 @@ _LEAST_HOLE_S = 1  # Less than this between two losses, or before a resumed stre
 # A client may drop audio that held no speech once it is 90 s old, and the speaker's page keeps ten minutes. So if what
 # a client still has is of an age between these, the rest was silence.
 _SILENCE_AGES_S = (80, 590)
-
-
-def moved_on() -> RoomBusyError:
-    return RoomBusyError("this talk has gone on in another stream; connect again")
 
 
 class Held(NamedTuple):

@@ -7,9 +7,7 @@ from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
-from streamd.engine.driver import Driver
 from streamd.engine.options import StreamOptions
-from streamd.engine.second_pass import Readiness
 from streamd.errors import CapacityError, SettingsError
 from streamd.server.conversation import Conversation
 from streamd.server.service import Service
