@@ -19,8 +19,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from streamd.text.languages import UNDETERMINED
 from streamd.errors import SettingsError
+from streamd.text.languages import UNDETERMINED
 
 log = logging.getLogger(__name__)
 
