@@ -47,6 +47,8 @@ SECTIONS = {
     ],
     "daemon": [
         "scripts/check_isolation.py aligned.jsonl --whole-upload",
+        "scripts/check_neighbours.py real.jsonl --seconds 40",
+        "scripts/check_restarts.py longform.jsonl",
         "scripts/measure.py vanish aligned.jsonl",
         "scripts/measure_rooms.py",
         "scripts/check_wyoming.py clean.jsonl",
