@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-import os
 import shutil
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 from xxhash import xxh3_128
 
+from streamd.disk import sync
 from streamd.errors import ModelError
 from streamd.runtime.damage import DamageError, announce_repair
 
@@ -76,18 +75,6 @@ def _publish(folder: Path, build: Callable[[Path], None]) -> None:
     build(draft)
     (draft / _CHECKSUMS).write_text(json.dumps({path.name: _checksum(path) for path in draft.iterdir()}))
     for path in (*draft.iterdir(), draft):
-        _sync(path)
+        sync(path)
     draft.rename(folder)
-    _sync(folder.parent)
-
-
-def _sync(path: Path) -> None:
-    """Windows cannot open a folder, and flushes only a file that is open for writing."""
-    is_windows = sys.platform == "win32"
-    if is_windows and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(folder.parent)

@@ -15,6 +15,7 @@ _TABLE = """
     zh chinese
 """
 ENGLISH_NAMES = dict(entry.split(maxsplit=1) for entry in map(str.strip, _TABLE.split(",")))
+"""Each language with the name that OpenAI's API gives it."""
 
 OTHER_CODES = {"nb": "no", "fil": "tl", "jv": "jw", "iw": "he", "in": "id", "ji": "yi", "cmn": "zh", "mo": "ro"}
 """Standard or older codes for languages that Whisper knows under another."""

@@ -4,10 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from streamd.events import Final
-from streamd.text.languages import ENGLISH_NAMES, UNDETERMINED
-
-NAMES = ENGLISH_NAMES
-"""Whisper's languages, each with the name that OpenAI's API gives it."""
+from streamd.text.languages import UNDETERMINED
 
 
 def known(language: str) -> str | None:

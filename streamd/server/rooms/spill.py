@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from streamd.disk import sync
 from streamd.errors import StorageError, one_line
 from streamd.server.rooms.captions import Caption, Head
 from streamd.server.rooms.store import digest
@@ -15,14 +16,6 @@ _LINE = TypeAdapter(tuple[str, Head, Caption])
 
 def beside(database: Path, room: str, suffix: str) -> Path:
     return database.with_name(f"{database.name}.{digest(room)}.{suffix}")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class LossFlag:
@@ -65,8 +58,8 @@ class Spill:
         """It blocks until the caption is on the disk. Raises `OSError`."""
         with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(b"\n" + _LINE.dump_json((self._room, base, caption)))
-        _sync(self._path)
-        _sync(self._path.parent)
+        sync(self._path)
+        sync(self._path.parent)
 
     def remove(self) -> None:
         with suppress(OSError):

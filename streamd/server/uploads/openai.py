@@ -23,7 +23,7 @@ from streamd.engine.cues import ScoredFinal
 from streamd.engine.options import StreamOptions
 from streamd.errors import CapacityError, SettingsError, StreamdError
 from streamd.server.access import Refusal
-from streamd.server.compat.languages import NAMES, main_language
+from streamd.server.compat.languages import main_language
 from streamd.server.compat.wording import bare, joined
 from streamd.server.gate import Http, Post, refusal_for
 from streamd.server.protocol import boolean
@@ -33,6 +33,7 @@ from streamd.server.uploads.job import Job
 from streamd.server.uploads.queue import Uploads
 from streamd.server.uploads.spool import spooled_form
 from streamd.text.formats import Transcript
+from streamd.text.languages import ENGLISH_NAMES
 from streamd.text.scripts import joint, primary_tag
 
 _FORMATS = ("json", "text", "srt", "verbose_json", "vtt")
@@ -173,7 +174,12 @@ def _whole(asked: _Asked, job: Job) -> Response:
             return respond(HTTPStatus.OK, out.getvalue())
     written = main_language(finals) if finals else job.options.language
     language = "en" if asked.task == "translate" else primary_tag(written or "")
-    body = {"task": asked.task, "language": NAMES.get(language, "unknown"), "duration": job.duration_s, "text": text}
+    body = {
+        "task": asked.task,
+        "language": ENGLISH_NAMES.get(language, "unknown"),
+        "duration": job.duration_s,
+        "text": text,
+    }
     if "segment" in asked.granularities:
         body["segments"] = [_segment(number, final) for number, final in enumerate(finals)]
     if "word" in asked.granularities:

@@ -16,13 +16,13 @@ from streamd.engine.driver import Driver
 from streamd.engine.options import Passes, StreamOptions
 from streamd.errors import CapacityError, SettingsError, StreamdError
 from streamd.server.access import is_loopback
-from streamd.server.compat.languages import NAMES
 from streamd.server.link import LinkLostError
 from streamd.server.listener import Listeners
 from streamd.server.pacing import Allowance
 from streamd.server.service import Service
 from streamd.server.wyoming.utterance import Utterance, UtteranceLink, failure, options_for
 from streamd.server.wyoming.wire import MAX_HEADER_BYTES, Wire, encoded
+from streamd.text.languages import ENGLISH_NAMES
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Wyoming:
 
     def _describe(self, driver: Driver) -> str:
         name = driver.best_model_name
-        languages = [language for language in NAMES if _speaks(driver, language)]
+        languages = [language for language in ENGLISH_NAMES if _speaks(driver, language)]
         model = AsrModel(name, Attribution(name, ""), True, name, None, languages)
         program = AsrProgram("streamd", Attribution("streamd", ""), True, "streamd", version("streamd"), [model])
         return encoded(Info(asr=[program]))

@@ -224,7 +224,7 @@ class RedisStore:
                     continue
                 await self._pass_on()
                 if self._to_check:
-                    await self._check_one()
+                    await self.head(self._to_check.pop())
             except Exception as error:  # Whatever it is, the courier must live to try again.
                 await self._fail(error)
                 await asyncio.sleep(_RETRY_S)
@@ -277,9 +277,6 @@ class RedisStore:
                 await self._log.hold(room, claim.lease, 0)
             head = await self.head(room)
             claim.last = claim.last or await ledger.newest(self, room, head)
-
-    async def _check_one(self) -> None:
-        await self.head(self._to_check.pop())
 
     async def _deliver_one(self) -> bool:
         """False if the outbox is empty."""
