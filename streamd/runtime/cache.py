@@ -72,9 +72,12 @@ def _publish(folder: Path, build: Callable[[Path], None]) -> None:
     for stale in (draft, folder):
         shutil.rmtree(stale, ignore_errors=True)
     draft.mkdir()
-    build(draft)
-    (draft / _CHECKSUMS).write_text(json.dumps({path.name: _checksum(path) for path in draft.iterdir()}))
-    for path in (*draft.iterdir(), draft):
-        sync(path)
-    draft.rename(folder)
+    try:
+        build(draft)
+        (draft / _CHECKSUMS).write_text(json.dumps({path.name: _checksum(path) for path in draft.iterdir()}))
+        for path in (*draft.iterdir(), draft):
+            sync(path)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
     sync(folder.parent)

@@ -185,3 +185,13 @@ def test_a_cache_with_every_large_file_damaged_gives_the_right_text(kind, settin
     assert (after.returncode, after.stdout) == (0, before.stdout)
     assert '"text"' in after.stdout
     assert after.stderr.count("rebuilding") >= (3 if kind == "fused" and "kernels" in str(largest) else 2)
+
+
+def test_a_build_that_fails_leaves_no_draft(tmp_path):
+    def build(draft):
+        (draft / "weights.bin").write_bytes(b"half")
+        raise OSError("the disk is full")
+
+    with pytest.raises(ModelError, match="the disk is full"):
+        built_folder(tmp_path / "weights", build)
+    assert not list(tmp_path.glob("*/"))
