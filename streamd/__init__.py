@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from streamd.client import RemoteStream, connect
     from streamd.config import Settings, load_settings
     from streamd.engine.api import Engine
-    from streamd.engine.stream import Stream
+    from streamd.engine.stream.api import Stream
     from streamd.errors import StreamdError
     from streamd.events import Done, Event, Final, Flushed, Gap, Partial, Revision, Word
 
@@ -33,7 +33,7 @@ _HOMES = {
     "Engine": "engine.api",
     "RemoteStream": "client",
     "Settings": "config",
-    "Stream": "engine.stream",
+    "Stream": "engine.stream.api",
     "StreamdError": "errors",
     "connect": "client",
     "load_settings": "config",

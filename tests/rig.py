@@ -10,9 +10,9 @@ from streamd import Done, Final, Revision, Settings
 from streamd.engine.core import Core
 from streamd.engine.loading import load
 from streamd.engine.observer import Observer
-from streamd.engine.options import StreamOptions
-from streamd.engine.pool import Step
-from streamd.engine.state import Phase
+from streamd.engine.scheduling.pool import Step
+from streamd.engine.stream.options import StreamOptions
+from streamd.engine.stream.state import Phase
 from streamd.measure.simulation import Simulation
 from streamd.models.scripted import WORDS, Scripted, voice
 

@@ -18,7 +18,7 @@ from websockets.asyncio.client import connect
 from streamd import Settings, load_settings
 from streamd.measure.local_daemon import local_daemon
 from streamd.measure.scrape import http_get
-from streamd.server import local_speaker
+from streamd.server import local_publisher
 
 DEPLOY = ROOT / "deploy"
 ALERTS = DEPLOY / "alerts.yml"
@@ -195,7 +195,7 @@ class Microphone(AbstractAsyncContextManager):
 
 
 async def test_the_microphones_revisions_do_not_hold_up_a_stop(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(local_speaker, "Microphone", Microphone)
+    monkeypatch.setattr(local_publisher, "Microphone", Microphone)
     async with daemon_here(tmp_path, "hall", refine_model="scripted?cost=4&upper=true", stop_timeout_s=7) as daemon:
         await daemon.service.driver.second_model()
         await eventually(lambda: daemon.service.driver.streams)

@@ -1,4 +1,4 @@
-"""A program that was written against a release keeps working. scripts/record_interface.py made the fixtures."""
+"""A program that was written against a release keeps working. scripts/fixtures/record_interface.py made the fixtures."""
 
 import inspect
 import json
@@ -9,7 +9,7 @@ from services import authority
 from support import END, FIXTURES, FLUSH, converse, pcm, until
 from websockets.asyncio.client import connect
 
-from scripts.record_interface import interface
+from scripts.fixtures.record_interface import interface
 from streamd.measure.scrape import http_get
 
 RELEASES = sorted((FIXTURES / "releases").glob("*.json"))
@@ -69,7 +69,7 @@ async def test_the_first_releases_routes_messages_and_metrics(scripted_daemon):
     for path in ("/v1/realtime?intent=transcription", "/v1/sherpa"):
         async with connect(base + path, proxy=None) as client:
             await (await client.ping())
-    paths = ["/", "/watch/a", "/overlay/a", "/static/style.css", "/healthz", "/readyz", "/v1/share?room=a"]
+    paths = ["/", "/watch/a", "/overlay/a", "/static/shared/style.css", "/healthz", "/readyz", "/v1/share?room=a"]
     for path in [*paths, *(f"/v1/rooms/released.{kind}" for kind in ("txt", "json", "srt", "vtt"))]:
         assert (await http_get(url, path))[0] == 200, path
 

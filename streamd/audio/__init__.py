@@ -1,4 +1,4 @@
-"""From bytes to features. Nothing here opens a file, starts a thread or reads a clock."""
+"""From bytes to features. Only `microphone` starts a process or reads a clock."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -13,9 +13,9 @@ import numpy as np
 from streamd.audio import Floats
 from streamd.audio.frames import MAX_RATE, MIN_RATE, Clock, converted
 from streamd.audio.length import reaches
+from streamd.audio.nameless import Source
 from streamd.audio.ogg import Chain
 from streamd.audio.signatures import container_name, mp3_end, ogg_is_whole, wav_end
-from streamd.audio.source import Source
 from streamd.errors import AudioError
 
 _SHORTFALL_S = 0.3  # Codecs pad and trim by less than this.

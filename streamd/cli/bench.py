@@ -61,9 +61,9 @@ def _measure(settings: Settings, items: list["Item"], seconds: int, sizes: list[
     from streamd.engine.loading import load
     from streamd.measure import bench, sherpa
     from streamd.models.hub import fetch
-    from streamd.models.transducer.files import holds_transducer
-    from streamd.models.transducer.model import Transducer
-    from streamd.models.vad import BLOCK_SAMPLES
+    from streamd.models.sherpa.files import holds_transducer
+    from streamd.models.sherpa.model import Transducer
+    from streamd.models.vad.detector import BLOCK_SAMPLES
     from streamd.models.whisper.model import Whisper
 
     sizes = sizes or ([1, 8, 32] if holds_transducer(fetch(settings.model)) else [1, 2, 4, 8])

@@ -11,7 +11,7 @@ from streamd.errors import DeviceError
 @click.command("devices")
 def command() -> None:
     """List the microphones. --device takes a number or part of a name."""
-    from streamd.dictation.microphone import list_devices
+    from streamd.audio.microphone.input import list_devices
 
     if not (devices := asyncio.run(list_devices())):
         raise DeviceError("no microphone was found; plug one in, and check that the sound server runs")

@@ -13,7 +13,7 @@ from streamd.cli.options import device_option, server_option, settings_from, sha
 from streamd.cli.streams import on_signals, stream_opener
 from streamd.config import DictationSettings, Settings
 from streamd.dictation import control
-from streamd.dictation.guidance import guided
+from streamd.dictation.text.guidance import guided
 
 if TYPE_CHECKING:
     from streamd.dictation.outputs import Output
@@ -83,9 +83,9 @@ async def _until_stopped(settings: Settings, kind: str, server: str | None, stan
 async def _dictate(
     settings: Settings, kind: str, server: str | None, standby: bool, ready: asyncio.Event, stop: asyncio.Event
 ) -> None:
-    from streamd.dictation.microphone import Microphone
-    from streamd.dictation.notification import Notifier
-    from streamd.dictation.session import Dictation
+    from streamd.audio.microphone.input import Microphone
+    from streamd.dictation.desktop.notification import Notifier
+    from streamd.dictation.dictation import Dictation
 
     loop = asyncio.get_running_loop()
     signs: list[Callable[[str], None]] = []

@@ -79,7 +79,7 @@ def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
     from streamd.engine.loading import load
     from streamd.engine.self_test import Proof
     from streamd.models.scripted import is_scripted
-    from streamd.models.vad import find_silero
+    from streamd.models.vad.detector import find_silero
     from streamd.models.whisper.model import Whisper
     from streamd.runtime.checked import CheckedSession
     from streamd.runtime.session import Session
@@ -151,8 +151,8 @@ def _verification(loaded: "Loaded", settings: Settings) -> Iterator[Finding]:
 
 
 def _dictation(settings: Settings) -> Iterator[Finding]:
-    from streamd.dictation.desktop import find_typist
-    from streamd.dictation.microphone import Lost, Microphone
+    from streamd.audio.microphone.input import Lost, Microphone
+    from streamd.dictation.desktop.keyboard import find_typist
 
     async def listen() -> tuple[str, float]:
         async with Microphone(settings.dictation.device) as microphone:

@@ -16,7 +16,7 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
 
     from streamd.engine.loading import load, load_second
     from streamd.models.scripted import is_scripted
-    from streamd.models.vad import find_silero
+    from streamd.models.vad.detector import find_silero
 
     settings = settings_from(flags)
     # Without Silero, `find_silero` warns and gives the remedy. That is no failure, as a daemon starts all the same.

@@ -29,8 +29,8 @@ def command(room_url: str, zoom: str | None, youtube: str | None, **flags: Any) 
 
 
 async def _forward(room_url: str, token: str | None, zoom: str | None, youtube: str | None) -> None:
-    from streamd.caption_services import YouTube, Zoom
-    from streamd.forwarding import Forwarder
+    from streamd.rooms.forwarding.forwarder import Forwarder
+    from streamd.rooms.forwarding.services import YouTube, Zoom
 
     services = [service(url) for service, url in ((Zoom, zoom), (YouTube, youtube)) if url]
     forwarding = asyncio.create_task(Forwarder(room_url, token, services).run())

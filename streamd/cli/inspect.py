@@ -28,7 +28,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     from streamd.audio.containers import Recording
     from streamd.engine.loading import load
     from streamd.measure.inspection import SPEECH_CHANCE, inspect, save_audio, save_picture
-    from streamd.models.vad import BLOCK_SAMPLES
+    from streamd.models.vad.detector import BLOCK_SAMPLES
 
     settings, status = for_one_stream(settings_from(flags)), 0
     first, last = round(start * SAMPLE_RATE), round((start + seconds) * SAMPLE_RATE)

@@ -47,7 +47,7 @@ def _event_loop() -> asyncio.AbstractEventLoop:
 
 async def _serve(settings: Settings, room: str | None) -> None:
     from streamd.server.daemon import Daemon
-    from streamd.server.protocol import room_name
+    from streamd.server.protocols.native.request import room_name
 
     daemon = Daemon(settings, None if room is None else room_name(room))
     on_signals(daemon.stop)

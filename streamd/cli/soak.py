@@ -27,8 +27,8 @@ from streamd.measure.soak.plan import Limits, Plan
 from streamd.urls import socket_url
 
 if TYPE_CHECKING:
+    from streamd.measure.soak.playlist import Clip
     from streamd.measure.soak.run import Run
-    from streamd.measure.soak.script import Clip
 
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600}
 _LONGEST_S = 7 * 24 * 3_600
@@ -163,9 +163,9 @@ def _serve_arguments(flags: dict[str, Any]) -> list[str]:
 
 def _clips(manifest: Path, settings: Settings) -> "list[Clip]":
     from streamd.measure.manifest import read_manifest
-    from streamd.measure.soak.script import Clip
+    from streamd.measure.soak.playlist import Clip
     from streamd.models.scripted import is_scripted
-    from streamd.models.vad import Vad, find_silero
+    from streamd.models.vad.detector import Vad, find_silero
 
     items = read_manifest(manifest)
     # The scripted model's words are tones, which Silero does not take for speech.

@@ -1,1 +1,1 @@
-"""The microphone, and speech typed where the cursor is."""
+"""Speech typed where the cursor is."""

@@ -5,11 +5,11 @@ import logging
 import re
 
 from streamd.config import DictationSettings
-from streamd.dictation import clipboard
-from streamd.dictation.composer import Composer
-from streamd.dictation.fillers import without_fillers
-from streamd.dictation.page import Edit
-from streamd.dictation.phrases import Phrases
+from streamd.dictation.desktop import clipboard
+from streamd.dictation.text.composer import Composer
+from streamd.dictation.text.fillers import without_fillers
+from streamd.dictation.text.manuscript import Edit
+from streamd.dictation.text.phrases import Phrases
 from streamd.dictation.untyped import Untyped
 from streamd.errors import DeviceError
 from streamd.events import Final, Gap, Partial, to_json

@@ -7,11 +7,11 @@ import time
 import regex
 
 from streamd.config import DictationSettings
-from streamd.dictation import desktop
-from streamd.dictation.composer import Composer
-from streamd.dictation.focus import Focus, focused
+from streamd.dictation.desktop import keyboard
+from streamd.dictation.desktop.focus import Focus, focused
 from streamd.dictation.outputs import Output
-from streamd.dictation.page import Edit, Page
+from streamd.dictation.text.composer import Composer
+from streamd.dictation.text.manuscript import Edit, Page
 from streamd.errors import DeviceError
 from streamd.events import Final, Partial
 
@@ -28,10 +28,10 @@ class Typed(Output):
     def __init__(self, settings: DictationSettings, *, spaced: bool) -> None:
         super().__init__(settings, standby=spaced)
         self._spaced = spaced  # Whether a dictation ends with a space, ready for the next.
-        self._typist: desktop.Typist | None = None
+        self._typist: keyboard.Typist | None = None
         self._warned = False
         try:
-            self._typist = desktop.find_typist(settings.typist)
+            self._typist = keyboard.find_typist(settings.typist)
         except DeviceError as error:
             self._warn(error)
 
@@ -45,7 +45,7 @@ class Typed(Output):
 
     async def take(self, event: Partial | Final) -> None:
         # A paste borrows the clipboard, which is too much to do for every word.
-        wanted = isinstance(event, Final) or not desktop.pastes(self._typist)
+        wanted = isinstance(event, Final) or not keyboard.pastes(self._typist)
         if wanted and self._composer.has_news(event):
             await self._check_place()
             await self._send(self._composer.hear(event), closes=isinstance(event, Final))
@@ -83,7 +83,7 @@ class Typed(Output):
             self._composer.page.forget()
 
     def _press(self, edit: Edit) -> None:
-        self._typist = self._typist or desktop.find_typist(self._settings.typist)
+        self._typist = self._typist or keyboard.find_typist(self._settings.typist)
         if edit.erase:
             # Backspace may take a letter with its accents, or a whole emoji, so counting characters could overshoot.
             self._typist.erase(len(regex.findall(r"\X", self._typed[-edit.erase :])))

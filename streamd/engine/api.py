@@ -6,10 +6,10 @@ from typing import Self
 from streamd.audio.pcm import AudioFormat
 from streamd.config import Settings
 from streamd.engine.driver import Driver
-from streamd.engine.intake import Source
 from streamd.engine.loading import load
-from streamd.engine.options import Passes, StreamOptions
-from streamd.engine.stream import Stream
+from streamd.engine.stream.api import Stream
+from streamd.engine.stream.intake import Source
+from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.engine.threads import in_background
 from streamd.errors import ClosedError
 

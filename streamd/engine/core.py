@@ -9,20 +9,20 @@ from typing import Any
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
-from streamd.engine.admission import Admission, Verdict
-from streamd.engine.captions import Captions, seconds
-from streamd.engine.cues import Notice, SpeechEnded
-from streamd.engine.deadlines import Deadlines
-from streamd.engine.guidance import GuidanceSchedule
-from streamd.engine.listener import Listen, Listener
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer
-from streamd.engine.options import Passes, StreamOptions
-from streamd.engine.pool import ModelPool, Step, Work
-from streamd.engine.scheduler import SHORT
-from streamd.engine.second_pass import SecondPass
-from streamd.engine.state import Phase, StreamState
-from streamd.engine.track import Due, Need, Track
+from streamd.engine.scheduling.admission import Admission, Verdict
+from streamd.engine.scheduling.deadlines import Deadlines
+from streamd.engine.scheduling.detection import Listen, Listener
+from streamd.engine.scheduling.pool import ModelPool, Step, Work
+from streamd.engine.scheduling.scheduler import SHORT
+from streamd.engine.second_pass.coordinator import SecondPass
+from streamd.engine.stream.captions import Captions, seconds
+from streamd.engine.stream.cues import Notice, SpeechEnded
+from streamd.engine.stream.guidance import GuidanceSchedule
+from streamd.engine.stream.options import Passes, StreamOptions
+from streamd.engine.stream.state import Phase, StreamState
+from streamd.engine.stream.track import Due, Need, Track
 from streamd.errors import SettingsError, StreamdError
 from streamd.events import Done, Final, Flushed
 from streamd.models.contract import Chunk, Guidance, Update

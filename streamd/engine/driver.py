@@ -10,13 +10,13 @@ from typing import Any
 
 from streamd.config import Settings
 from streamd.engine.core import Core, Job
-from streamd.engine.handle import Handle
-from streamd.engine.intake import Source
 from streamd.engine.loading import Loaded, load_second
 from streamd.engine.observer import Observer
-from streamd.engine.options import StreamOptions
-from streamd.engine.second_pass import Readiness
-from streamd.engine.state import StreamState
+from streamd.engine.second_pass.coordinator import Readiness
+from streamd.engine.stream.handle import Handle
+from streamd.engine.stream.intake import Source
+from streamd.engine.stream.options import StreamOptions
+from streamd.engine.stream.state import StreamState
 from streamd.engine.threads import Priority, WorkerLostError, Workers, in_background
 from streamd.errors import ClosedError, ModelError, StreamdError, one_line
 

@@ -14,15 +14,15 @@ import numpy as np
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
-from streamd.engine.options import StreamOptions
 from streamd.engine.self_test import Proof, SelfTestError, cpu_self_test, self_test
+from streamd.engine.stream.options import StreamOptions
 from streamd.errors import ModelError, ProviderError, SettingsError, StreamdError, one_line
 from streamd.models.blobs import verify
 from streamd.models.contract import Chunk, Guidance, Model
 from streamd.models.hub import fetch
 from streamd.models.scripted import Scripted, is_scripted
-from streamd.models.transducer.files import find_files, holds_transducer
-from streamd.models.vad import BLOCK_SAMPLES, Vad, VadState, find_silero
+from streamd.models.sherpa.files import find_files, holds_transducer
+from streamd.models.vad.detector import BLOCK_SAMPLES, Vad, VadState, find_silero
 from streamd.models.whisper.model import Whisper
 from streamd.runtime import nvidia
 from streamd.runtime.cores import usable_cores
@@ -129,7 +129,7 @@ def _model(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
     if is_scripted(settings.model):
         return Scripted(settings.model)
     if holds_transducer(folder):
-        from streamd.models.transducer.model import Transducer  # It imports `onnx`, which is slow to load.
+        from streamd.models.sherpa.model import Transducer  # It imports `onnx`, which is slow to load.
 
         verify(*astuple(find_files(folder, settings.precision, on_gpu=runtime.on_gpu)))
         return Transducer(settings.model, folder, runtime, settings.precision)

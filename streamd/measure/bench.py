@@ -16,7 +16,7 @@ from streamd.audio.mel import FRAME_SAMPLES, HOP_SAMPLES, LogMel
 from streamd.audio.stft import hann
 from streamd.engine.loading import Loaded
 from streamd.models.contract import Chunk, Guidance
-from streamd.models.vad import BLOCK_SAMPLES, VadState
+from streamd.models.vad.detector import BLOCK_SAMPLES, VadState
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.onnx.features import GraphFeatures, log_mel_of_power
 from streamd.models.whisper.onnx.layers import Layers

@@ -8,7 +8,7 @@ from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
 from streamd.engine.core import Core
 from streamd.engine.loading import load
-from streamd.engine.options import StreamOptions
+from streamd.engine.stream.options import StreamOptions
 from streamd.measure.replay import FRAME_SAMPLES
 from streamd.measure.simulation import Simulation, no_time
 from streamd.models import scripted

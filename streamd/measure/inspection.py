@@ -19,8 +19,8 @@ from streamd.engine.loading import Loaded
 from streamd.errors import ModelError
 from streamd.events import Final, Word
 from streamd.measure.replay import replay
-from streamd.models.transducer.model import Transducer
-from streamd.models.vad import BLOCK_SAMPLES, VadState
+from streamd.models.sherpa.model import Transducer
+from streamd.models.vad.detector import BLOCK_SAMPLES, VadState
 from streamd.models.whisper.model import Whisper
 
 SPEECH_CHANCE = 0.5

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
 from streamd.engine.core import Core
-from streamd.engine.cues import Notice
 from streamd.engine.loading import Loaded
-from streamd.engine.options import Passes, StreamOptions
+from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.events import Done
 from streamd.measure.simulation import Simulation, no_time, real_time
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.models.contract import Chunk, Guidance
-from streamd.models.transducer.model import Transducer
+from streamd.models.sherpa.model import Transducer
 
 
 class Sherpa:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from streamd.engine.core import Core, Job
-from streamd.engine.cues import Notice
-from streamd.engine.state import StreamState
+from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.state import StreamState
 
 Duration = Callable[[Job, float], float]
 """How long a job takes on the simulated clock, given how long it really took."""

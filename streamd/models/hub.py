@@ -87,7 +87,7 @@ def _is_whole_checkpoint(folder: Path) -> bool:
 
 
 def _is_whole_transducer(folder: Path) -> bool:
-    from streamd.models.transducer.links import weight_files  # Importing ONNX is slow, and Whisper may not need it.
+    from streamd.models.sherpa.links import weight_files  # Importing ONNX is slow, and Whisper may not need it.
 
     if not all(any(folder.glob(f"{part}*.onnx")) for part in _PARTS) or not any(folder.rglob("tokens.txt")):
         return False

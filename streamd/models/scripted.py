@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.errors import ModelError, SettingsError, one_line
 from streamd.models.contract import Chunk, Guidance, Piece, Update
-from streamd.models.voicing import Voicing
+from streamd.models.vad.voicing import Voicing
 from streamd.text.scripts import primary_tag
 
 NAME = "scripted"

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from websockets import CloseCode
 
-from streamd.engine.cues import Notice
 from streamd.engine.driver import Driver
-from streamd.engine.handle import Handle
-from streamd.engine.intake import Source
-from streamd.engine.options import StreamOptions
+from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.handle import Handle
+from streamd.engine.stream.intake import Source
+from streamd.engine.stream.options import StreamOptions
 from streamd.errors import CapacityError, ModelError, ShutdownError, StorageError, StreamdError
 
 SHORTEST_PAUSE_MS = 400

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from streamd.audio import Floats
 from streamd.audio.pcm import AudioFormat
-from streamd.engine.cues import Notice
 from streamd.engine.driver import Driver
-from streamd.engine.handle import Handle
-from streamd.engine.options import StreamOptions
+from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.handle import Handle
+from streamd.engine.stream.options import StreamOptions
 from streamd.errors import AudioError, CapacityError
 from streamd.events import Done
 

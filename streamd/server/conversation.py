@@ -8,10 +8,10 @@ from enum import Enum, auto
 
 from streamd.errors import AudioError, MovedOnError, ProtocolError, SettingsError, ShutdownError, StreamdError
 from streamd.events import Done
+from streamd.rooms.publisher import Speaker
 from streamd.server.adapter import Adapter, Farewell, Message
 from streamd.server.link import Link
 from streamd.server.mailbox import Mailbox, part
-from streamd.server.rooms.speaker import Speaker
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from streamd.engine.driver import Driver
 from streamd.engine.loading import load
 from streamd.engine.threads import in_background
 from streamd.server.access import is_loopback, tls_context
-from streamd.server.listener import Listeners
-from streamd.server.local_speaker import caption_microphone
+from streamd.server.local_publisher import caption_microphone
+from streamd.server.protocols.wyoming.server import Wyoming, check_wyoming_settings
 from streamd.server.routes import App
 from streamd.server.service import Service
+from streamd.server.transport.ports import Listeners
 from streamd.server.uploads.queue import Uploads
-from streamd.server.wyoming.server import Wyoming, check_wyoming_settings
 from streamd.urls import STREAM_PATH
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Daemon:
             if self._microphone_room is not None:
                 chores.append(asyncio.create_task(caption_microphone(service, self._microphone_room)))
             if wyoming_port is not None and settings.wyoming_mdns:
-                from streamd.server.wyoming.discovery import announce
+                from streamd.server.protocols.wyoming.discovery import announce
 
                 chores.append(asyncio.create_task(announce(self._wyoming_host, wyoming_port, service.stopping)))
             log.info("for live captions, open http%s/", address.replace("0.0.0.0", "localhost"))

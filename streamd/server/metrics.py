@@ -14,7 +14,7 @@ from streamd.config import Settings
 from streamd.engine.driver import Driver
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer, Outcome
-from streamd.engine.second_pass import Readiness
+from streamd.engine.second_pass.coordinator import Readiness
 from streamd.runtime import nvidia
 from streamd.runtime.cores import usable_cores
 

@@ -18,18 +18,21 @@ from streamd.errors import StreamdError
 from streamd.server import web
 from streamd.server.access import Access, Needs
 from streamd.server.adapter import Adapter
-from streamd.server.compat import deepgram, deepgram_request, openai, sherpa
-from streamd.server.gate import AnyRoute, Gate, Http, RefusedError, Socket
-from streamd.server.listener import Listeners
-from streamd.server.protocol import parse_query, query_of, query_pairs
+from streamd.server.endpoints import AnyRoute, Gate, Http, RefusedError, Socket
+from streamd.server.protocols.deepgram import live as deepgram
+from streamd.server.protocols.deepgram import request as deepgram_request
+from streamd.server.protocols.deepgram.upload import deepgram_route
+from streamd.server.protocols.native.request import parse_query, query_of, query_pairs
+from streamd.server.protocols.openai import realtime as openai
+from streamd.server.protocols.openai.upload import openai_routes
+from streamd.server.protocols.sherpa import live as sherpa
 from streamd.server.responses import respond
 from streamd.server.rooms.routes import room_routes
 from streamd.server.service import Service
 from streamd.server.sharing import renew_key
-from streamd.server.uploads.deepgram import deepgram_route
-from streamd.server.uploads.openai import openai_routes
+from streamd.server.transport.ports import Listeners
+from streamd.server.transport.websocket import WebSocketLink
 from streamd.server.uploads.queue import Uploads
-from streamd.server.websocket import WebSocketLink
 from streamd.urls import STREAM_PATH
 
 _SOCKET_PATHS = (STREAM_PATH, deepgram_request.PATH, openai.PATH, sherpa.PATH)

@@ -9,15 +9,15 @@ from weakref import WeakValueDictionary
 from streamd.config import Settings
 from streamd.engine.driver import Driver
 from streamd.errors import CapacityError, ResumeError, RoomBusyError, ShutdownError, StreamdError
-from streamd.server import native
 from streamd.server.adapter import Adapter
 from streamd.server.conversation import RESUME_S, Conversation
 from streamd.server.link import Link
 from streamd.server.mailbox import part
 from streamd.server.metrics import Metrics
-from streamd.server.protocol import StreamRequest, parse_query
+from streamd.server.protocols.native import live as native
+from streamd.server.protocols.native.request import StreamRequest, parse_query
 from streamd.server.rooms.hub import Hub
-from streamd.server.websocket import WebSocketLink
+from streamd.server.transport.websocket import WebSocketLink
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from streamd.server.access import Access, hostname, is_loopback
 from streamd.server.addresses import Machine, this_machine
-from streamd.server.protocol import room_name
+from streamd.server.protocols.native.request import room_name
 from streamd.server.responses import respond
 from streamd.server.service import Service
 

@@ -11,8 +11,8 @@ import pytest
 from desk import nested, text_box, variables
 from services import eventually
 
-from streamd.dictation import clipboard
-from streamd.dictation.wayland.selections import Selections
+from streamd.dictation.desktop import clipboard
+from streamd.dictation.desktop.wayland.selections import Selections
 from streamd.errors import DeviceError
 
 HINT = "x-kde-passwordManagerHint"

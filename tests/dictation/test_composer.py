@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamd.config import DictationSettings
-from streamd.dictation.commands import COMMANDS
-from streamd.dictation.composer import Composer
-from streamd.dictation.guidance import favoured_words
 from streamd.dictation.outputs import Lines, Printed
+from streamd.dictation.text.commands import COMMANDS
+from streamd.dictation.text.composer import Composer
+from streamd.dictation.text.guidance import favoured_words
 from streamd.errors import SettingsError
 from streamd.events import Final, Partial, Word
 

@@ -16,13 +16,13 @@ from desk import dictating, output, pactl, play, sound_server, tell, variables, 
 from services import authority, eventually
 from support import RATE, need, said, save_wav, silence, speech, streamd, trimmed, words
 
+from streamd.audio.microphone.capture import choose
+from streamd.audio.microphone.input import Lost, Microphone
 from streamd.config import DictationSettings
-from streamd.dictation.capture import choose
-from streamd.dictation.desktop import find_typist
+from streamd.dictation.desktop.keyboard import find_typist
+from streamd.dictation.dictation import Dictation
 from streamd.dictation.display import Display
-from streamd.dictation.microphone import Lost, Microphone
 from streamd.dictation.outputs import Lines
-from streamd.dictation.session import Dictation
 from streamd.dictation.typed import Typed
 from streamd.events import Final
 from streamd.measure.local_daemon import local_daemon
@@ -90,7 +90,9 @@ async def test_a_busy_window_gets_the_characters_that_the_layout_lacks(desk, mon
 
 async def test_spare_keys_are_used_again_and_the_layout_is_put_back(desk):
     wanted = "Съешь же ещё этих мягких французских булок, да выпей чаю."
-    program = "import sys; from streamd.dictation.desktop import find_typist; find_typist('auto').type(sys.argv[1])"
+    program = (
+        "import sys; from streamd.dictation.desktop.keyboard import find_typist; find_typist('auto').type(sys.argv[1])"
+    )
     with window(desk) as text:
         layout = output(desk, "xmodmap", "-pke")
         subprocess.run([sys.executable, "-c", program, wanted], env=os.environ | desk, check=True)
@@ -260,7 +262,7 @@ async def test_the_daemon_captions_its_own_microphone(desk, say):
 
 
 async def test_audio_that_nobody_reads_in_time_becomes_a_gap(desk, monkeypatch):
-    monkeypatch.setattr("streamd.dictation.microphone._MAX_WAITING_SAMPLES", RATE // 4)
+    monkeypatch.setattr("streamd.audio.microphone.input._MAX_WAITING_SAMPLES", RATE // 4)
     for name, value in desk.items():
         monkeypatch.setenv(name, value)
     with sound_server(desk):

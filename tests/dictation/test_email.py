@@ -1,13 +1,13 @@
-"""A whole e-mail, spoken with its punctuation and heard by the default model. scripts/make_email.py has the words."""
+"""A whole e-mail, spoken with its punctuation and heard by the default model. scripts/fixtures/make_email.py has the words."""
 
 import re
 
 from support import FIXTURES, errors
 
 from streamd.config import MAX_TERMS, DictationSettings
-from streamd.dictation.composer import Composer
-from streamd.dictation.guidance import guided
-from streamd.dictation.page import Edit
+from streamd.dictation.text.composer import Composer
+from streamd.dictation.text.guidance import guided
+from streamd.dictation.text.manuscript import Edit
 from streamd.events import Final, Partial
 from streamd.measure.manifest import Item
 from streamd.measure.replay import replay

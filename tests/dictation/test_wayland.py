@@ -28,8 +28,8 @@ from services import eventually, running
 from support import need, save_wav, silence
 
 from streamd.config import DictationSettings
-from streamd.dictation import clipboard
-from streamd.dictation.desktop import find_typist
+from streamd.dictation.desktop import clipboard
+from streamd.dictation.desktop.keyboard import find_typist
 from streamd.dictation.typed import Typed
 from streamd.errors import DeviceError
 from streamd.events import Final
@@ -254,7 +254,9 @@ def test_a_paste_that_no_window_takes_is_reported(desk):
 
 async def test_the_clipboard_is_put_back_when_dictation_is_killed(desk):
     copy(data=b"old")
-    program = "import os; from streamd.dictation.clipboard import paste; paste('x', lambda: os.kill(os.getpid(), 9))"
+    program = (
+        "import os; from streamd.dictation.desktop.clipboard import paste; paste('x', lambda: os.kill(os.getpid(), 9))"
+    )
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
     await holds(pasted, b"old")
 

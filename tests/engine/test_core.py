@@ -7,9 +7,9 @@ import pytest
 from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Flushed, Partial
-from streamd.engine.cues import SpeechEnded, SpeechStarted, SpeechStopped
-from streamd.engine.options import StreamOptions
-from streamd.engine.track import Suspended
+from streamd.engine.stream.cues import SpeechEnded, SpeechStarted, SpeechStopped
+from streamd.engine.stream.options import StreamOptions
+from streamd.engine.stream.track import Suspended
 from streamd.errors import CapacityError
 from streamd.models.scripted import voice
 

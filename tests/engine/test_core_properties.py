@@ -9,8 +9,8 @@ from rig import RATE, Guarded, script, scripted, talk
 
 from streamd import Done, Final, Flushed, Revision, Settings
 from streamd.engine.core import Core
-from streamd.engine.options import Passes, StreamOptions
-from streamd.engine.pool import Step
+from streamd.engine.scheduling.pool import Step
+from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import ModelError
 
 TICK_S = 0.1

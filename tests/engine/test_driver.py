@@ -17,8 +17,8 @@ from streamd import Done, Engine, Final, Revision, Settings, StreamdError
 from streamd.audio.pcm import AudioFormat
 from streamd.engine import driver as driver_module
 from streamd.engine.driver import Driver
-from streamd.engine.options import Passes, StreamOptions
-from streamd.engine.state import MAX_UNREAD_EVENTS
+from streamd.engine.stream.options import Passes, StreamOptions
+from streamd.engine.stream.state import MAX_UNREAD_EVENTS
 from streamd.models.scripted import voice
 
 WORDS = script(6)

@@ -5,7 +5,7 @@ import pytest
 from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Partial, Revision
-from streamd.engine.options import Passes
+from streamd.engine.stream.options import Passes
 from streamd.errors import CapacityError
 
 WORDS = script(120)

@@ -1,4 +1,4 @@
-from streamd.engine.scheduler import Queue, Scheduler
+from streamd.engine.scheduling.scheduler import Queue, Scheduler
 
 
 def offer(scheduler, name, now_s=0.0, *, seconds=0.3, closes=False, live=True):

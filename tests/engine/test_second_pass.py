@@ -8,10 +8,10 @@ from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Partial, Revision, Word
 from streamd.engine.observer import Outcome
-from streamd.engine.options import Passes, StreamOptions
-from streamd.engine.reviser import MAX_WAIT_S
-from streamd.engine.seams import is_credible, seam
-from streamd.engine.track import Suspended
+from streamd.engine.second_pass.reviser import MAX_WAIT_S
+from streamd.engine.second_pass.seams import is_credible, seam
+from streamd.engine.stream.options import Passes, StreamOptions
+from streamd.engine.stream.track import Suspended
 from streamd.errors import ModelError, SettingsError
 from streamd.models.contract import Piece, Update
 from streamd.models.scripted import WORDS

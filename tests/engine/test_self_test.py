@@ -10,7 +10,7 @@ from streamd.engine.loading import load
 from streamd.engine.self_test import Proof, self_test
 from streamd.errors import ProviderError
 from streamd.models.hub import fetch
-from streamd.models.transducer.model import Transducer
+from streamd.models.sherpa.model import Transducer
 from streamd.models.whisper.fused.backend import FusedBackend
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.onnx.network import Network

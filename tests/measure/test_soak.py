@@ -20,11 +20,11 @@ from streamd.measure.soak.call import Target
 from streamd.measure.soak.capacity import MAX_STREAMS, find_capacity
 from streamd.measure.soak.dialects import DIALECTS
 from streamd.measure.soak.plan import LONG_RUN_S, Limits, Plan
+from streamd.measure.soak.playlist import Clip, Script
 from streamd.measure.soak.run import run_plan
-from streamd.measure.soak.script import Clip, Script
 from streamd.measure.soak.verdict import judge, summarise
 from streamd.models.scripted import WORDS, voice
-from streamd.models.vad import Vad, find_silero
+from streamd.models.vad.detector import Vad, find_silero
 
 SPOKEN = WORDS[100:112]
 

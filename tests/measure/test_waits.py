@@ -8,7 +8,7 @@ import pytest
 from streamd.measure.soak.call import Call
 from streamd.measure.soak.dialects import Result
 from streamd.measure.soak.plan import Plan
-from streamd.measure.soak.script import FRAME_S, Clip, Script
+from streamd.measure.soak.playlist import FRAME_S, Clip, Script
 
 FIRST, SECOND = (1, 2), (18, 19)
 

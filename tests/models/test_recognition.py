@@ -15,7 +15,7 @@ from streamd.events import to_json
 from streamd.measure.manifest import Item
 from streamd.measure.replay import replay
 from streamd.models.contract import Chunk, Guidance
-from streamd.models.vad import Vad
+from streamd.models.vad.detector import Vad
 from streamd.models.whisper.checkpoint import Checkpoint
 
 SOUNDS = Path("/usr/share/scratch/Media/Sounds")

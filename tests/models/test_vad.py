@@ -4,8 +4,8 @@ import sys
 import numpy as np
 from support import silence, speech
 
-from streamd.models.silero import AllAtOnce, BlockByBlock
-from streamd.models.vad import BLOCK_SAMPLES, Vad, VadState, find_silero
+from streamd.models.vad.detector import BLOCK_SAMPLES, Vad, VadState, find_silero
+from streamd.models.vad.silero import AllAtOnce, BlockByBlock
 
 
 def test_our_graph_over_ragged_batches_gives_the_chances_of_the_makers_graph():
@@ -33,7 +33,7 @@ def test_a_warm_start_takes_our_graph_from_the_cache_and_does_not_import_onnx(tm
     assert type(Vad(find_silero(None).with_name("silero_vad.onnx"), tmp_path)._silero) is BlockByBlock
     program = f"""
 import pathlib, sys, streamd.server.daemon
-from streamd.models.vad import Vad, find_silero
+from streamd.models.vad.detector import Vad, find_silero
 vad = Vad(find_silero(None), pathlib.Path({str(tmp_path)!r}))
 print(type(vad._silero).__name__, "onnx" in sys.modules)
 """

@@ -7,7 +7,7 @@ import pytest
 from support import RATE, silence, speech
 
 from streamd.models.contract import Chunk, Guidance, Piece
-from streamd.models.voicing import Voicing
+from streamd.models.vad.voicing import Voicing
 
 
 def chunk(samples, chance, closes=False):

@@ -3,6 +3,7 @@ import pytest
 
 from streamd.audio.mel import LogMel
 from streamd.models.contract import Guidance, Piece
+from streamd.models.streaming.words import Token, split_words
 from streamd.models.whisper import timing
 from streamd.models.whisper.language import LanguageJudge
 from streamd.models.whisper.requests import Prediction
@@ -10,7 +11,6 @@ from streamd.models.whisper.search import Search
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.window import Window
 from streamd.models.whisper.writing import Writer
-from streamd.models.words import Token, split_words
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,12 @@ import onnxruntime
 import pytest
 from support import FIXTURES, ITEMS, RATE, ROOT, cut, errors, need, speech, streamd
 
-from scripts.half_range import largest_activations
+from scripts.gpu.half_range import largest_activations
 from streamd.audio.mel import LogMel
 from streamd.errors import SettingsError
 from streamd.models.contract import Chunk, Guidance
 from streamd.models.hub import fetch
-from streamd.models.transducer.model import Transducer
+from streamd.models.sherpa.model import Transducer
 from streamd.models.whisper.checkpoint import Stack
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.onnx.features import GraphFeatures
@@ -232,7 +232,7 @@ def test_a_named_provider_that_cannot_be_had_is_one_line(provider, library):
 PARSE = """
 import sys
 from pathlib import Path
-from streamd.models.transducer.model import Transducer
+from streamd.models.sherpa.model import Transducer
 from streamd.runtime import nvidia, providers, session
 
 nvidia.load_libraries("tensorrt")

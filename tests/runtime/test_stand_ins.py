@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from support import FIXTURES, ITEMS, ROOT, need, said, streamd, words
 
-from scripts import stand_ins
+from scripts.gpu import stand_ins
 from streamd.models.hub import fetch
 
 TRANSDUCERS = [FIXTURES / kind for kind in ("zipformer2", "nemo", "nemo_multilingual")]
@@ -35,7 +35,7 @@ def on_a_card(tmp_path_factory):
 
 
 def script(name, *arguments, **variables):
-    command = [sys.executable, ROOT / "scripts" / name, *map(str, arguments)]
+    command = [sys.executable, ROOT / "scripts" / "gpu" / name, *map(str, arguments)]
     variables = os.environ | {"PYTHONPATH": str(ROOT)} | variables
     done = subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
     assert done.returncode == 0, done.stderr

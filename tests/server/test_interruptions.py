@@ -8,7 +8,7 @@ from serving import FIRST, daemon_here, spoken
 from support import END, RATE, converse, cut, errors, pcm, rest, speech, transcript, until
 from talks import KEY, audio, fetch, join, say, speak, texts
 
-from streamd.engine.admission import Admission
+from streamd.engine.scheduling.admission import Admission
 from streamd.measure.scrape import scrape
 
 RESUMING = f"resume={KEY}&segment=0&kept=0"

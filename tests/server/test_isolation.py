@@ -12,9 +12,11 @@ from websockets.asyncio.client import connect
 from websockets.frames import Frame, Opcode
 
 from streamd.errors import DeviceError
-from streamd.server import listener, local_speaker, native, websocket
-from streamd.server.rooms.exports import Exporter
-from streamd.server.websocket import WebSocketLink
+from streamd.rooms.exports import Exporter
+from streamd.server import local_publisher
+from streamd.server.protocols.native import live as native
+from streamd.server.transport import ports, websocket
+from streamd.server.transport.websocket import WebSocketLink
 
 AUDIO = pcm(spoken(FIRST))
 HANDSHAKE = [
@@ -125,7 +127,7 @@ async def test_head_builds_no_export_a_slow_one_is_whole_and_a_post_is_answered(
             yield part
 
     monkeypatch.setattr(Exporter, "_parts", slow_parts)
-    monkeypatch.setattr(listener, "_HEAD_S", 2)
+    monkeypatch.setattr(ports, "_HEAD_S", 2)
     async with httpx.AsyncClient(base_url=daemon.http, timeout=60, trust_env=False) as client:
         assert [(await client.head(f"/v1/rooms/{room}.txt")).status_code for room in ("long", "none")] == [200, 404]
         assert not built
@@ -135,7 +137,7 @@ async def test_head_builds_no_export_a_slow_one_is_whole_and_a_post_is_answered(
 
 
 async def test_a_request_that_never_comes_is_not_waited_for(daemon, monkeypatch):
-    monkeypatch.setattr(listener, "_HEAD_S", 0.1)
+    monkeypatch.setattr(ports, "_HEAD_S", 0.1)
     reader, writer = await asyncio.open_connection(*authority(daemon).split(":"))
     assert await reader.read() == b""
     writer.close()
@@ -148,7 +150,7 @@ async def test_a_request_that_never_comes_is_not_waited_for(daemon, monkeypatch)
         ("/v1/stream", HANDSHAKE[:2], 400),
         ("/nowhere", HANDSHAKE, 404),
         ("/healthz?" + "a&" * 2_000, [], 400),
-        ("/healthz?" + "a" * (listener.MAX_HEAD_BYTES + 5_000), [], 414),
+        ("/healthz?" + "a" * (ports.MAX_HEAD_BYTES + 5_000), [], 414),
         ("/healthz", ["A: b"] * 2_000, 431),
     ],
     ids=["no upgrade", "no key", "no route", "parameters", "long", "headers"],
@@ -192,8 +194,8 @@ async def test_a_failing_microphone_is_logged_once_and_tried_again(tmp_path, mon
         attempts.append(device)
         raise DeviceError("it is unplugged")
 
-    monkeypatch.setattr(local_speaker, "Microphone", unplugged)
-    monkeypatch.setattr(local_speaker, "_RETRY_S", 0.01)
+    monkeypatch.setattr(local_publisher, "Microphone", unplugged)
+    monkeypatch.setattr(local_publisher, "_RETRY_S", 0.01)
     async with daemon_here(tmp_path, "hall") as daemon:
         await eventually(lambda: len(attempts) > 2 or daemon.running.done())
         async with connect(daemon.url, proxy=None) as connection:

@@ -15,12 +15,12 @@ from support import END, FLUSH, RATE, converse, cut, pcm, rest, transcript, unti
 from websockets.asyncio.client import connect
 
 from streamd import Engine, Settings, StreamdError
-from streamd.engine.handle import Handle
+from streamd.engine.stream.handle import Handle
 from streamd.models.contract import Guidance
 from streamd.models.scripted import Scripted
 from streamd.server.adapter import Message
-from streamd.server.listener import Listeners
 from streamd.server.mailbox import Mailbox
+from streamd.server.transport.ports import Listeners
 from streamd.server.uploads import spool
 
 AUDIO = pcm(spoken(FIRST))

@@ -18,7 +18,7 @@ from streamd.errors import one_line
 from streamd.measure.scoring import Viewing
 from streamd.measure.soak.dialects import Dialect, Result
 from streamd.measure.soak.plan import Plan
-from streamd.measure.soak.script import FRAME_S, Script
+from streamd.measure.soak.playlist import FRAME_S, Script
 
 Manner = Literal["polite", "drops", "deaf"]
 Outcome = Literal["done", "abandoned", "refused", "failed"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from streamd.config import Settings
-from streamd.measure.soak.script import FRAME_S, Clip
+from streamd.measure.soak.playlist import FRAME_S, Clip
 from streamd.measure.soak.trends import Figures
 from streamd.runtime.cores import usable_cores
 

@@ -12,7 +12,7 @@ import numpy as np
 from streamd.errors import ServerError
 from streamd.measure.soak.call import RETRY_S, Call, Manner, Target
 from streamd.measure.soak.plan import Plan
-from streamd.measure.soak.script import FRAME_S, Clip, Script
+from streamd.measure.soak.playlist import FRAME_S, Clip, Script
 from streamd.measure.soak.server import metrics_of, second_pass_outcomes
 from streamd.measure.soak.upload import Upload, Uploader, uploader
 from streamd.urls import without_secrets

@@ -11,8 +11,8 @@ from streamd.measure.soak.call import Target
 from streamd.measure.soak.capacity import find_capacity
 from streamd.measure.soak.dialects import Dialect
 from streamd.measure.soak.plan import Limits, Plan
+from streamd.measure.soak.playlist import Clip
 from streamd.measure.soak.run import Run, run_plan
-from streamd.measure.soak.script import Clip
 from streamd.measure.soak.server import await_second_pass, server_facts
 from streamd.measure.soak.trends import Figures
 from streamd.measure.soak.verdict import judge, summarise

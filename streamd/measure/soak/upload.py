@@ -15,7 +15,7 @@ import httpx
 from streamd.audio import SAMPLE_RATE
 from streamd.errors import one_line
 from streamd.measure.soak.call import REFUSALS, RETRY_S, Outcome, Target
-from streamd.measure.soak.script import Script
+from streamd.measure.soak.playlist import Script
 
 _PATH = "/v1/audio/transcriptions"
 _CONNECT_S = 10

@@ -11,8 +11,8 @@ from streamd.measure.scoring import Tally, Viewing, percentiles
 from streamd.measure.soak import trends
 from streamd.measure.soak.call import Call, Outcome
 from streamd.measure.soak.plan import LONG_RUN_S, Limits
+from streamd.measure.soak.playlist import FRAME_S, Script
 from streamd.measure.soak.run import Run
-from streamd.measure.soak.script import FRAME_S, Script
 from streamd.measure.soak.trends import Figures
 from streamd.measure.soak.upload import Upload
 

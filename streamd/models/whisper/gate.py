@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from streamd.models.streaming.words import TokenWord
 from streamd.models.whisper.requests import Prediction
 from streamd.models.whisper.tuning import Tuning
-from streamd.models.words import TokenWord
 
 # A phrase that is this long and this sure is speech, whatever else was heard.
 _PHRASE_WORDS = 3

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamd.models.contract import Piece
+from streamd.models.streaming.words import Token, TokenWord, is_spoken
 from streamd.models.whisper import timing
 from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.models.whisper.window import Window
 from streamd.models.whisper.writing import Writer
-from streamd.models.words import Token, TokenWord, is_spoken
 
 MAX_PROMPT_TOKENS = 223
 """All that Whisper was trained to read before the start token."""

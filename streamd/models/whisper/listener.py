@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from streamd.models.contract import Chunk, Guidance, Piece
-from streamd.models.voicing import Voicing
+from streamd.models.streaming.words import TokenWord, split_words
+from streamd.models.vad.voicing import Voicing
 from streamd.models.whisper import gate, punctuation
 from streamd.models.whisper.hypothesis import Hypothesis
 from streamd.models.whisper.language import Language
@@ -15,7 +16,6 @@ from streamd.models.whisper.terms import Terms
 from streamd.models.whisper.tuning import SECOND, Tuning
 from streamd.models.whisper.vocabulary import Task, Vocabulary
 from streamd.models.whisper.window import Window
-from streamd.models.words import TokenWord, split_words
 
 _OWN_WINDOW_S = 1.0  # This much speech in what seems a new language is heard without the speech before it.
 _AUDITION_TOKENS = 24

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamd.models.streaming.words import TokenWord, is_spoken
 from streamd.models.whisper.requests import Decode, Routine
 from streamd.models.whisper.search import Search
-from streamd.models.words import TokenWord, is_spoken
 from streamd.text.scripts import ELLIPSES, FULL_STOPS
 
 _WORD_TAIL = 25  # Positions after its last peak within which a word ends.

@@ -5,8 +5,8 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from streamd.models.streaming.words import TokenWord
 from streamd.models.whisper.window import Window
-from streamd.models.words import TokenWord
 from streamd.text.sentences import ends_sentence
 
 # These count positions that the voice detector took for speech.

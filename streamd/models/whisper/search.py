@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from streamd.models.streaming.words import Token, is_spoken
 from streamd.models.whisper.requests import Decode, Ints, Prediction, Routine
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.models.whisper.window import Window
-from streamd.models.words import Token, is_spoken
 
 _PEAK_LAG = 3  # A word starts this many positions before its first peak, as measured against forced alignments.
 _WORD = 20  # A word may last this many positions after its token's peak.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from streamd.models.contract import Piece
+from streamd.models.streaming.words import TokenWord
 from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
 from streamd.models.whisper.window import Window
-from streamd.models.words import TokenWord
 from streamd.text.sentences import CLAUSE_MARKS, SENTENCE_MARKS
 
 MAX_WINDOW_TOKENS = 120

@@ -3,13 +3,13 @@
 from statistics import fmean
 
 from streamd.models.contract import Chunk, Guidance, Update
+from streamd.models.streaming.words import TokenWord, split_words
 from streamd.models.whisper import gate, timing
 from streamd.models.whisper.language import Choice
 from streamd.models.whisper.listener import Listener
 from streamd.models.whisper.recovery import Loss
 from streamd.models.whisper.requests import Routine
 from streamd.models.whisper.tuning import POSITION_SAMPLES, SECOND
-from streamd.models.words import TokenWord, split_words
 
 _FORGET_PAUSE = 30 * SECOND
 _RECOVERIES = 6  # In one step.

@@ -10,7 +10,7 @@ SECOND = 50
 
 @dataclass(frozen=True)
 class Tuning:
-    """Not settings: each model has its own, which `scripts/tune_whisper.py` measures. The defaults suit `base`."""
+    """Not settings: each model has its own, which `scripts/benchmarks/tune_whisper.py` measures. The defaults suit `base`."""
 
     # The encoder
     fold_run: int = 16  # Padding positions that one folded cell stands for. With 0, all are kept.

@@ -1,1 +1,1 @@
-"""Rooms: one speaker's captions, stored, and passed on to any number of viewers."""
+"""Rooms as a daemon serves them: their routes, and their viewers' connections."""

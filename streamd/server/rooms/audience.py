@@ -14,10 +14,10 @@ from contextlib import suppress
 
 from streamd.errors import RoomDeletedError, StorageError, StreamdError
 from streamd.events import Gap, Partial, Ready, to_json
-from streamd.server.rooms.captions import Entry, Head
-from streamd.server.rooms.store import Deleted, News, Stirred, Store
+from streamd.rooms.captions import Entry, Head
+from streamd.rooms.stores.contract import Deleted, News, Stirred, Store
 from streamd.server.rooms.viewer import Form, KeyWithdrawnError, State, Viewer
-from streamd.server.websocket import broadcast
+from streamd.server.transport.websocket import broadcast
 
 _PAGE = 50
 _BEHIND_BYTES = 16_384

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from streamd.config import Settings
 from streamd.errors import MovedOnError, RoomBusyError, SettingsError, StorageError, StreamdError, TakenOverError
+from streamd.rooms.publisher import Speaker
+from streamd.rooms.stores.contract import Listener, Listing, Lost, News, Store, Wanted, busy, digest
+from streamd.rooms.stores.sqlite.store import SqliteStore
 from streamd.server.link import LinkLostError
 from streamd.server.mailbox import part
-from streamd.server.native import farewell
+from streamd.server.protocols.native.live import farewell
 from streamd.server.rooms.audience import Audience
-from streamd.server.rooms.speaker import Speaker
-from streamd.server.rooms.sqlite import SqliteStore
-from streamd.server.rooms.store import Listener, Listing, Lost, News, Store, Wanted, busy, digest
 from streamd.server.rooms.viewer import Viewer, Wishes
-from streamd.server.websocket import WebSocketLink
+from streamd.server.transport.websocket import WebSocketLink
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _SWEEP_S = 3_600
 def _open_store(settings: Settings, listener: Listener) -> Store:
     place = settings.rooms.store
     if place.startswith(("redis://", "rediss://", "unix://")):
-        from streamd.server.rooms.redis.store import RedisStore
+        from streamd.rooms.stores.redis.store import RedisStore
 
         return RedisStore(place, settings.data_dir / "outbox.db", listener)
     if "://" in place:

@@ -9,17 +9,17 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from streamd.errors import ProtocolError, SettingsError
+from streamd.rooms import ledger
+from streamd.rooms.captions import Entry, Head
+from streamd.rooms.exports import KINDS, Exporter, Timeline
 from streamd.server.access import Access, Needs
-from streamd.server.gate import Http, RefusedError, Socket
-from streamd.server.protocol import boolean, parse_json, whole_number
+from streamd.server.endpoints import Http, RefusedError, Socket
+from streamd.server.protocols.native.request import boolean, parse_json, whole_number
 from streamd.server.responses import respond
-from streamd.server.rooms import ledger
-from streamd.server.rooms.captions import Entry, Head
-from streamd.server.rooms.exports import KINDS, Exporter, Timeline
 from streamd.server.rooms.viewer import State, Wishes
 from streamd.server.service import Service
 from streamd.server.sharing import share
-from streamd.server.websocket import WebSocketLink
+from streamd.server.transport.websocket import WebSocketLink
 
 MAX_CORRECTION_CHARACTERS = 2_000
 

@@ -10,10 +10,10 @@ from typing import Self
 
 from streamd.errors import StreamdError
 from streamd.events import Gap
-from streamd.server.protocol import boolean, whole_number
-from streamd.server.rooms.captions import Entry, Head
-from streamd.server.rooms.store import Reader
-from streamd.server.websocket import WebSocketLink
+from streamd.rooms.captions import Entry, Head
+from streamd.rooms.stores.contract import Reader
+from streamd.server.protocols.native.request import boolean, whole_number
+from streamd.server.transport.websocket import WebSocketLink
 
 _MAX_OWED_GAPS = 64
 

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
-from streamd.engine.options import StreamOptions
+from streamd.engine.stream.options import StreamOptions
 from streamd.errors import CapacityError, SettingsError
 from streamd.server.conversation import Conversation
 from streamd.server.service import Service
 from streamd.server.uploads.audio import UploadedAudio
-from streamd.server.uploads.job import Job, Tell, UploadLink
+from streamd.server.uploads.gathering import Job, Tell, UploadLink
 from streamd.server.uploads.spool import check_length
 
 Result = TypeVar("Result")

@@ -18,7 +18,7 @@ from starlette.requests import Request
 
 from streamd.config import MAX_TERMS
 from streamd.errors import ProtocolError
-from streamd.server.gate import RefusedError
+from streamd.server.endpoints import RefusedError
 
 MAX_UPLOAD_BYTES = 8 << 30
 _MAX_FIELDS = MAX_TERMS + 200

@@ -10,13 +10,14 @@ from starlette.responses import Response
 
 from streamd.server.responses import headers_for, respond
 
-PATHS = ("/", "/watch/{rest:path}", "/overlay/{rest:path}", "/static/{rest}")
+PATHS = ("/", "/watch/{rest:path}", "/overlay/{rest:path}", "/static/{rest:path}")
 _KINDS = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 @cache
 def _files() -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in Path(__file__).parent.iterdir() if path.suffix in _KINDS}
+    root = Path(__file__).parent
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in root.glob("*/*") if path.suffix in _KINDS}
 
 
 @cache
@@ -27,7 +28,7 @@ def _compressed(name: str) -> bytes:
 def _file(request: Request, name: str) -> Response:
     """It is compressed for a browser, because a whole audience fetches it over one hall's network."""
     headers = {**headers_for(_KINDS[Path(name).suffix]), "Vary": "Accept-Encoding"}
-    if name == "speak.html":
+    if name == "speak/speak.html":
         # Another site must not frame the page that asks for the microphone.
         headers["X-Frame-Options"] = "DENY"
     if "gzip" in request.headers.get("Accept-Encoding", "").replace(",", " ").split():
@@ -38,9 +39,9 @@ def _file(request: Request, name: str) -> Response:
 async def page(request: Request) -> Response:
     folder, _, rest = request.scope["path"].removeprefix("/").partition("/")
     if not folder:
-        return _file(request, "speak.html")
+        return _file(request, "speak/speak.html")
     if folder != "static" and rest:
-        return _file(request, f"{folder}.html")
+        return _file(request, f"{folder}/{folder}.html")
     if rest in _files() and not rest.endswith(".html"):
         return _file(request, rest)
     return respond(HTTPStatus.NOT_FOUND, "there is no such page")

@@ -34,7 +34,7 @@ from streamd import Gap, Settings, StreamdError
 from streamd.events import to_json
 from streamd.measure.local_daemon import LocalDaemon
 from streamd.measure.scrape import scrape
-from streamd.server.rooms import ledger
+from streamd.rooms import ledger
 from tests.server.rooms.test_storage import EXPORTED, FORMAT_1, as_exported, on_disk
 
 

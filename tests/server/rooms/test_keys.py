@@ -8,8 +8,8 @@ from support import rest, until
 from talks import final, open_hub, publish
 from websockets.asyncio.client import connect
 
-from streamd.server.listener import Listeners
 from streamd.server.rooms.viewer import Wishes
+from streamd.server.transport.ports import Listeners
 
 
 @pytest.fixture(params=["sqlite", "redis"])

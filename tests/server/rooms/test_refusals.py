@@ -9,11 +9,11 @@ from services import eventually, free_port, redis_server
 from support import until
 from talks import audio, fetch, final, join, next_of, node, open_hub, publish, say, stored, texts, watch
 
-import streamd.server.rooms.redis.store  # noqa: F401  # Another user may be unable to import it.
+import streamd.rooms.stores.redis.store  # noqa: F401  # Another user may be unable to import it.
 from streamd import Settings
 from streamd.errors import SettingsError, StorageError
-from streamd.server.rooms import ledger
-from streamd.server.rooms.captions import Head, placed
+from streamd.rooms import ledger
+from streamd.rooms.captions import Head, placed
 from streamd.server.rooms.hub import Hub
 from tests.server.rooms.test_storage import on_disk
 

@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 
 from streamd.measure.local_daemon import LocalDaemon
 from streamd.measure.scrape import scrape
-from streamd.server.native import Native
+from streamd.server.protocols.native.live import Native
 
 WORD_BYTES, SOUND_BYTES = 10_240, 7_840
 

@@ -35,8 +35,8 @@ from websockets import InvalidStatus
 
 from streamd import StreamdError
 from streamd.models.scripted import voice
-from streamd.server.rooms import ledger
-from streamd.server.rooms.exports import Timeline
+from streamd.rooms import ledger
+from streamd.rooms.exports import Timeline
 
 FORMAT_1 = FIXTURES / "rooms-1"
 EXPORTED = json.loads((FORMAT_1 / "exports.json").read_text(encoding="utf-8"))
@@ -152,7 +152,7 @@ async def test_a_file_of_format_1_opens_whole_and_goes_on(tmp_path):
 
 MIGRATE = """
 import os, pathlib, resource, signal, sqlite3, sys
-from streamd.server.rooms.sqlite_log import SqliteLog
+from streamd.rooms.stores.sqlite.log import SqliteLog
 
 path, fate = pathlib.Path(sys.argv[1]), sys.argv[2]
 if fate == "killed":

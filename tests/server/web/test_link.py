@@ -10,7 +10,7 @@ from support import RATE
 
 from streamd.measure.local_daemon import local_daemon
 
-OPEN = """import("/static/link.js").then(({ Link }) => {
+OPEN = """import("/static/speak/link.js").then(({ Link }) => {
     Object.assign(window, { finals: [], outcome: null, isConnected: false, lostS: 0 });
     window.link = new Link({ sample_rate: 16000, ...$0 }, {
         event: (event) => event.type === "final" && finals.push(event),

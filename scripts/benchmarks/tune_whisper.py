@@ -1,0 +1,100 @@
+"""Compare values of Whisper's `Tuning` on recordings: `python scripts/benchmarks/tune_whisper.py MODEL MANIFEST... --try ...`.
+
+The first line is for the model's present values. Each `--try fold_run=8,hold=50` adds one with those changed.
+Steps take no time on the simulated clock, so the counts do not depend on the machine or its load.
+"""
+
+import argparse
+import dataclasses
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from streamd.audio import SAMPLE_RATE
+from streamd.config import Settings
+from streamd.engine.loading import Loaded, load
+from streamd.events import Final, Partial
+from streamd.measure.manifest import Item, read_manifest
+from streamd.measure.replay import replay
+from streamd.measure.scoring import Tally, Viewing
+from streamd.models.whisper.model import Whisper
+
+
+class Counted:
+    """Passes requests on to a back end, and counts the work in them."""
+
+    def __init__(self, backend) -> None:
+        self._backend, self.encoder_rows, self.decoder_calls = backend, 0, 0
+
+    def __getattr__(self, name: str):
+        return getattr(self._backend, name)
+
+    def encode(self, batch, threads=1):
+        self.encoder_rows += sum(request.rows for _, request in batch)
+        return self._backend.encode(batch, threads)
+
+    def decode(self, batch, threads=1):
+        self.decoder_calls += len(batch)
+        return self._backend.decode(batch, threads)
+
+
+def changes(text: str) -> dict[str, float]:
+    pairs = (pair.split("=") for pair in text.split(","))
+    return {name: float(value) if "." in value else int(value) for name, value in pairs}
+
+
+def retuned(loaded: Loaded, changed: dict[str, float]) -> Loaded:
+    """The fold decides how much state a stream needs, so the model is loaded afresh."""
+    old = loaded.model
+    tuning = dataclasses.replace(old.tuning, **changed)
+    model = Whisper(old.name, old.checkpoint.folder, loaded.runtime, old.precision, tuning=tuning)
+    model.reserve(loaded.slots)
+    model.backend = Counted(model.backend)
+    return dataclasses.replace(loaded, model=model)
+
+
+def measure(loaded: Loaded, settings: Settings, items: Sequence[Item], *, live: bool, show: bool) -> str:
+    tally, audio_s, started_s = Tally(), 0.0, time.process_time()
+    for item in items:
+        samples, viewing, language = item.samples(), Viewing(), item.language or "en"
+        for at_s, event in replay(loaded, settings, samples, language, partials=live, timed=False):
+            if isinstance(event, Partial):
+                viewing.partial(at_s, event.text, event.stable)
+            elif isinstance(event, Final):
+                viewing.final(at_s, event.text)
+        tally.add(viewing, item.text, language, item.words if live else None)
+        audio_s += len(samples) / SAMPLE_RATE
+        if show:
+            print(f"  {item.audio.name}: {viewing.text}")
+    counted, figures = loaded.model.backend, tally.summary()
+    line = (
+        f"{tally.errors} errors in {tally.reference_units} words; for each second, "
+        f"{counted.encoder_rows / audio_s:.0f} encoder rows, {counted.decoder_calls / audio_s:.1f} decoder calls "
+        f"and {(time.process_time() - started_s) / audio_s:.2f} s of CPU"
+    )
+    return f"{line}; shown {figures['shown_s']}, fixed {figures['fixed_s']}" if figures["shown_s"] else line
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("manifests", nargs="+", type=Path, help="Their recordings are pooled.")
+    parser.add_argument("--try", dest="trials", action="append", type=changes, default=[], metavar="NAME=VALUE,...")
+    parser.add_argument("--live", type=int, metavar="MS", help="Decode as a live stream with steps this long.")
+    parser.add_argument("--longest", type=float, metavar="SECONDS", help="Leave out longer recordings.")
+    parser.add_argument("--show", action="store_true", help="Print the transcripts.")
+    arguments = parser.parse_args()
+
+    items = [item for path in arguments.manifests for item in read_manifest(path)]
+    if arguments.longest:
+        items = [item for item in items if len(item.samples()) <= arguments.longest * SAMPLE_RATE]
+    cadence = {"update_ms": arguments.live} if arguments.live else {}
+    settings = Settings(model=arguments.model, max_streams=1, **cadence)
+    loaded = load(settings)
+    for changed in [{}, *arguments.trials]:
+        result = measure(retuned(loaded, changed), settings, items, live=bool(arguments.live), show=arguments.show)
+        print(f"{changed or 'present values'}: {result}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

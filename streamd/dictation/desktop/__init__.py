@@ -1,0 +1,1 @@
+"""The keyboard, the clipboard, the focus and notifications, on each desktop."""

@@ -1,0 +1,1 @@
+"""From recognised words to edits of a text. No I/O."""

@@ -1,0 +1,1 @@
+"""Which streams are let in, and which of them run next."""

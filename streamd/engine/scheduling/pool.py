@@ -1,0 +1,196 @@
+"""A model with its slots and its workers, and each stream's seat at it. It has no I/O, threads or clock."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from streamd.engine.loading import Loaded
+from streamd.engine.scheduling.scheduler import Claim, Queue, Scheduler
+from streamd.engine.scheduling.slots import Slots
+from streamd.engine.stream.guidance import differs_beyond_terms
+from streamd.engine.stream.state import StreamState
+from streamd.engine.stream.track import Due, Need
+from streamd.models.contract import Chunk, Guidance, Model, Piece, Update
+
+Stage = Literal["model", "refine"]
+
+_SLOT_PATIENCE_S = 1.0  # While streams wait for slots, one holder is asked to end its segment this often.
+_LIVE_SLOT_SHARE = 0.25  # Where there may be more streams than slots, this share is kept for live ones.
+
+
+class Work(NamedTuple):
+    """What a stream brings to a step."""
+
+    chunk: Chunk
+    guidance: Guidance
+    start: int  # Where the chunk lies, in heard samples: those of the stream that models are given.
+
+
+@dataclass(eq=False)
+class Seat:
+    """A stream's state in one model. It is made for the first speech, and again wherever the audio does not go on."""
+
+    state: Any
+    guidance: Guidance
+    origin: int  # The heard sample that the model counts from.
+    end: int
+
+
+class Part(NamedTuple):
+    """One stream's share of a step."""
+
+    stream: StreamState
+    seat: Seat
+    chunk: Chunk
+    end: int  # The heard sample at which the chunk ends.
+    due_s: float
+
+
+@dataclass(eq=False)
+class Step:
+    """A job: one batch through a model. Its updates count heard samples."""
+
+    pool: "ModelPool"
+    model: Model[Any]
+    parts: list[Part]
+    queue: Queue
+    threads: int
+    started_s: float
+
+    @property
+    def stage(self) -> Stage:
+        return self.pool.stage
+
+    @property
+    def streams(self) -> list[StreamState]:
+        return [part.stream for part in self.parts]
+
+    def run(self) -> list[Update]:
+        updates = self.model.step([(part.seat.state, part.chunk) for part in self.parts], self.threads)
+        return [_shifted(update, part.seat.origin) for update, part in zip(updates, self.parts, strict=True)]
+
+
+def _shifted(update: Update, origin: int) -> Update:
+    def moved(pieces: list[Piece]) -> list[Piece]:
+        return [
+            replace(piece, start_sample=piece.start_sample + origin, end_sample=piece.end_sample + origin)
+            for piece in pieces
+        ]
+
+    return Update(moved(update.settled), moved(update.tentative), update.language) if origin else update
+
+
+class ModelPool:
+    """A stream has at most one step in flight here, and keeps its slot until that has returned."""
+
+    def __init__(self, stage: Stage, loaded: Loaded, max_streams: int | None) -> None:
+        self.stage, self._loaded = stage, loaded
+        self._scheduler: Scheduler[StreamState] = Scheduler(loaded.workers, loaded.max_batch)
+        has_enough = loaded.slots == 1 or loaded.slots >= (max_streams or math.inf)
+        reserved = 0 if has_enough else max(1, int(loaded.slots * _LIVE_SLOT_SHARE))
+        self._slots: Slots[StreamState] = Slots(loaded.slots, reserved)
+        self._seats: dict[StreamState, Seat] = {}
+        self._stepping: set[StreamState] = set()
+        self._leaving: set[StreamState] = set()
+        self._yield_at_s = math.inf
+
+    @property
+    def slots_held(self) -> int:
+        return self._slots.held
+
+    @property
+    def has_free_worker(self) -> bool:
+        return self._scheduler.free_workers > 0
+
+    @property
+    def keeps_short_steps_waiting(self) -> bool:
+        return self._scheduler.has_short_claims
+
+    @property
+    def next_s(self) -> float:
+        return min(self._scheduler.next_s, self._yield_at_s)
+
+    def check(self, guidance: Guidance) -> None:
+        """Raises `SettingsError` for guidance that the model cannot take."""
+        self._loaded.model.open(0, guidance)
+
+    def is_stepping(self, stream: StreamState) -> bool:
+        return stream in self._stepping
+
+    def offer(self, stream: StreamState, due: Due | None, now_s: float, *, live: bool) -> None:
+        """Say what step `stream` could take now, if any."""
+        if due is None or stream in self._stepping:
+            self._scheduler.withdraw(stream)
+        elif self._slots.acquire(stream, live=live):
+            self._scheduler.offer(stream, due.samples, now_s, closes=due.closes, live=live)
+        elif self._yield_at_s == math.inf:
+            self._yield_at_s = now_s + _SLOT_PATIENCE_S
+
+    def grant_slots(self) -> list[StreamState]:
+        """The streams that were waiting for a slot and now have one."""
+        return self._slots.grant()
+
+    def must_yield(self, now_s: float) -> StreamState | None:
+        """A holder that should end its segment, because others have waited too long for a slot."""
+        if not self._slots.has_waiters:
+            self._yield_at_s = math.inf
+        if now_s < self._yield_at_s:
+            return None
+        self._yield_at_s = now_s + _SLOT_PATIENCE_S
+        return self._slots.next_to_yield(self._is_idle)
+
+    def _is_idle(self, stream: StreamState) -> bool:
+        """Whether it is waiting for its sender."""
+        has_work = stream in self._stepping or self._scheduler.has_claim(stream)
+        return not has_work and stream.track.need() is not Need.BACKLOG
+
+    def plan(self, now_s: float, take: Callable[[StreamState, Due], Work], *, anyone_live: bool) -> list[Step]:
+        """A step for each free worker that has something to do."""
+        steps = []
+        while claims := self._scheduler.next_batch(now_s, anyone_live=anyone_live):
+            parts = [self._part(claim, take(claim.owner, Due(claim.samples, claim.closes))) for claim in claims]
+            # With fewer streams than cores, each step gets a share of the spare ones.
+            threads = max(1, self._loaded.step_cores // min(self._slots.held, self._loaded.workers))
+            steps.append(Step(self, self._loaded.model, parts, claims[0].queue, threads, now_s))
+        return steps
+
+    def _part(self, claim: Claim[StreamState], work: Work) -> Part:
+        stream, model = claim.owner, self._loaded.model
+        seat = self._seats.get(stream)
+        slot, is_new = self._slots.occupy(stream)
+        if seat is None or differs_beyond_terms(seat.guidance, work.guidance) or seat.end != work.start:
+            seat = self._seats[stream] = Seat(model.open(slot, work.guidance), work.guidance, work.start, work.start)
+        elif is_new:
+            model.move(seat.state, slot)
+        if seat.guidance is not work.guidance:
+            seat.guidance = work.guidance
+            model.retune(seat.state, work.guidance)
+        seat.end += len(work.chunk.samples)
+        self._stepping.add(stream)
+        return Part(stream, seat, work.chunk, seat.end, claim.since_s)
+
+    def finish(self, step: Step, now_s: float) -> None:
+        """A step has returned, whether or not it failed."""
+        self._scheduler.finish(step.queue, step.started_s, now_s)
+        for stream, _, chunk, *_ in step.parts:
+            self._stepping.remove(stream)
+            if stream in self._leaving:
+                self.remove(stream)
+            elif chunk.closes:
+                self._slots.rest(stream)
+
+    def vacate(self, stream: StreamState) -> None:
+        """Free the slot of a stream that has fallen quiet. It keeps what its model holds on the host."""
+        if self._slots.is_resting(stream):
+            self._slots.release(stream)
+
+    def remove(self, stream: StreamState) -> None:
+        """Forget a stream, and free its slot as soon as no worker uses it."""
+        self._scheduler.forget(stream)
+        self._seats.pop(stream, None)
+        if stream in self._stepping:
+            self._leaving.add(stream)
+        else:
+            self._leaving.discard(stream)
+            self._slots.release(stream)

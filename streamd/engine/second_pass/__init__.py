@@ -1,0 +1,1 @@
+"""A larger model that hears finished segments again. docs/second-pass.md explains the method."""

@@ -1,0 +1,1 @@
+"""One stream, from its bytes to its events."""

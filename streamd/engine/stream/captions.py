@@ -1,0 +1,105 @@
+"""Turns a model's updates into `Partial` and `Final` events."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+from streamd.audio import SAMPLE_RATE
+from streamd.engine.stream.cues import Draft, ScoredFinal
+from streamd.events import Final, Partial, Word
+from streamd.models.contract import Piece, Update
+from streamd.text.sentences import ends_clause, ends_sentence
+
+# Speech with no pause is still cut into segments, at the best place that its length allows.
+_SENTENCE_SAMPLES = 6 * SAMPLE_RATE
+_CLAUSE_SAMPLES = 20 * SAMPLE_RATE
+MAX_SEGMENT_SAMPLES = 30 * SAMPLE_RATE
+
+
+class Place(NamedTuple):
+    """Where a step lies in its stream, in samples."""
+
+    offset: int  # Adding this to a heard sample gives the stream's, because models are not given long pauses.
+    floor: int  # The start of the span of speech.
+    end: int  # The end of what has been decoded.
+
+
+def seconds(samples: int) -> float:
+    return round(samples / SAMPLE_RATE, 3)
+
+
+def text_of(pieces: Iterable[Piece]) -> str:
+    return "".join(piece.text for piece in pieces).strip()
+
+
+def words_of(pieces: Iterable[Piece]) -> tuple[Word, ...]:
+    return tuple(
+        Word(piece.text.strip(), seconds(piece.start_sample), seconds(piece.end_sample), round(piece.confidence, 3))
+        for piece in pieces
+    )
+
+
+def placed(pieces: Iterable[Piece], offset: int, floor: int, end: int) -> Iterator[Piece]:
+    """At the stream's times, in order, and between `floor` and `end`."""
+    for piece in pieces:
+        start = min(max(piece.start_sample + offset, floor), end)
+        floor = min(max(piece.end_sample + offset, start), end)
+        yield replace(piece, start_sample=start, end_sample=floor)
+
+
+class Captions:
+    """The open segment of one stream. Cutting a segment here does not cut the model's context."""
+
+    def __init__(self, *, partials: bool, cut_at_phrases: bool, drafts: bool = False) -> None:
+        self._drafts = drafts
+        self._partials, self._cut_at_phrases = partials, cut_at_phrases
+        self._segment = 0
+        self._stable: list[Piece] = []
+        self._shown: tuple[str, str] | None = None  # The last partial's text and stable text.
+        self._last_end = 0
+
+    @property
+    def has_words(self) -> bool:
+        """Whether words have settled since the last final."""
+        return bool(self._stable)
+
+    def apply(self, update: Update, place: Place, *, closes: bool) -> list[Partial | Final]:
+        offset, floor, end = place
+        events: list[Partial | Final] = []
+        self._last_end = max(self._last_end, floor)
+        for piece in placed(update.settled, offset, self._last_end, end):
+            self._last_end = piece.end_sample
+            self._stable.append(piece)
+            if self._is_full():
+                events.append(self._close(update.language, end))
+        if closes:
+            if self._stable or self._shown:
+                events.append(self._close(update.language, end))
+        elif self._partials:
+            shown = (text_of([*self._stable, *update.tentative]), text_of(self._stable))
+            if shown != (self._shown or ("", "")):
+                self._shown = shown
+                if self._drafts:
+                    words = words_of([*self._stable, *placed(update.tentative, offset, self._last_end, end)])
+                    events.append(Draft(self._segment, *shown, seconds(end), words))
+                else:
+                    events.append(Partial(self._segment, *shown, seconds(end)))
+        return events
+
+    def _is_full(self) -> bool:
+        last = self._stable[-1]
+        length = last.end_sample - self._stable[0].start_sample
+        at_phrase = (length >= _SENTENCE_SAMPLES and ends_sentence(last.text)) or (
+            length >= _CLAUSE_SAMPLES and ends_clause(last.text)
+        )
+        return length >= MAX_SEGMENT_SAMPLES or bool(self._cut_at_phrases and at_phrase)
+
+    def _close(self, language: str, audio_end: int) -> Final:
+        words = words_of(self._stable)
+        start, end = (words[0].start, words[-1].end) if words else (seconds(self._last_end), seconds(audio_end))
+        fields = (self._segment, text_of(self._stable), start, end, language, words)
+        doubts = [piece.no_speech_chance for piece in self._stable if piece.no_speech_chance is not None]
+        final = ScoredFinal(*fields, fmean(doubts)) if self._drafts and doubts else Final(*fields)
+        self._segment, self._stable, self._shown = self._segment + 1, [], None
+        return final

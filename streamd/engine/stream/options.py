@@ -1,0 +1,48 @@
+"""What a caller may ask of a stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from streamd.config import MAX_PROMPT_CHARACTERS, Settings, checked_terms
+from streamd.errors import SettingsError
+from streamd.models.contract import Guidance
+
+
+class Passes(Enum):
+    """Which models hear a stream. With no `refine_model`, all three mean the one model."""
+
+    FIRST = auto()
+    BOTH = auto()  # The first model writes the finals, and the larger one revises them.
+    BEST = auto()  # The larger model alone writes the finals.
+
+    @classmethod
+    def of(cls, *, partials: bool, revisions: bool) -> "Passes":
+        """A stream that shows no early words loses nothing by waiting for the better ones."""
+        if revisions:
+            return cls.BOTH
+        return cls.FIRST if partials else cls.BEST
+
+
+@dataclass(frozen=True)
+class StreamOptions:
+    """None stands for the setting of that name."""
+
+    language: str | None = None
+    prompt: str | None = None
+    terms: Sequence[str] | None = None
+    translate: bool | None = None
+    endpointing: bool | None = None
+    partials: bool = True  # Without them, the result does not depend on how the audio is cut or paced.
+    cues: bool = False  # Whether the notices of `engine/stream/cues.py` are wanted too.
+    passes: Passes = Passes.FIRST
+    replaces: bool = False  # Whether it takes the place of a stream that is about to end, and so needs no admission.
+
+    def guidance(self, settings: Settings) -> Guidance:
+        """Raises `SettingsError` past a limit that holds for every model."""
+        prompt = settings.prompt if self.prompt is None else self.prompt
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            raise SettingsError(f"the prompt is longer than {MAX_PROMPT_CHARACTERS} characters; shorten it")
+        terms = settings.terms if self.terms is None else checked_terms(self.terms)
+        translate = settings.translate if self.translate is None else self.translate
+        return Guidance(self.language or settings.language, prompt, terms, translate)

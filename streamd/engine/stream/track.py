@@ -1,0 +1,229 @@
+"""One stream's audio on its way to a model. It has no I/O, threads or clock."""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.ring import RingBuffer
+from streamd.engine.stream.captions import Place, seconds
+from streamd.engine.stream.cues import Notice, Quiet, SpeechStarted, SpeechStopped
+from streamd.engine.stream.segmenter import PRE_ROLL_SAMPLES, Edge, Segmenter, Span
+from streamd.events import Done, Flushed
+from streamd.models.contract import Chunk
+from streamd.models.vad.detector import BLOCK_SAMPLES
+
+BUFFER_SAMPLES = 30 * SAMPLE_RATE
+MAX_STEP_SAMPLES = 10 * SAMPLE_RATE
+MAX_WRITE_SAMPLES = 2 * SAMPLE_RATE
+_MAX_LISTEN_BLOCKS = 32  # This keeps one upload from holding the voice detector while live streams wait.
+_MIN_LISTEN_BLOCKS = 4
+_QUIET_SAMPLES = SAMPLE_RATE // 10
+_FIRST_STEP_SAMPLES = PRE_ROLL_SAMPLES + SAMPLE_RATE // 8
+
+
+class Due(NamedTuple):
+    """A step that could start now."""
+
+    samples: int
+    closes: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Suspended(Done):
+    """Ends a stream whose client will send the open segment's audio again, so that segment gets no final."""
+
+
+class Need(Enum):
+    """Why a track wants the voice detector."""
+
+    NONE = auto()
+    ROUTINE = auto()  # Nothing waits for the answer, so it can be put off a little to share a batch.
+    STEP = auto()  # A step would come due.
+    BACKLOG = auto()
+
+
+class Track:
+    """Audio is written, then listened to by the voice detector, then taken by a model in steps.
+
+    Without `update_samples` there are no partials, and steps are cut by the audio alone. The result then does not
+    depend on when or in what pieces the audio arrived.
+    """
+
+    def __init__(self, update_samples: int | None, silence_samples: int | None, *, cues: bool = False) -> None:
+        self._audio = RingBuffer(BUFFER_SAMPLES)
+        self._chances = RingBuffer(BUFFER_SAMPLES // BLOCK_SAMPLES + 2)  # It holds one for each block.
+        self._segmenter = Segmenter(silence_samples)
+        self._update_samples = update_samples
+        self.gives_cues = cues
+        self._quiet_until = 0
+        # A mark is where a segment must close. It waits for the voice detector, and then its reply waits for the model.
+        self._marks: deque[tuple[int, Flushed | Done | None]] = deque()
+        self._replies: deque[tuple[int, Flushed | Done]] = deque()
+        self._taken = 0  # The end of the last chunk.
+        self.heard_samples = 0  # How much of the audio before that was given to the model.
+        self._span_start: int | None = None  # The start of the span that the model is in the middle of.
+        self._suspended: Span | None = None
+
+    @property
+    def gives_partials(self) -> bool:
+        return self._update_samples is not None
+
+    @property
+    def received_samples(self) -> int:
+        return self._audio.end
+
+    @property
+    def has_room(self) -> bool:
+        return self._audio.free >= MAX_WRITE_SAMPLES
+
+    @property
+    def has_speech(self) -> bool:
+        """Whether speech is going on, or waits to be decoded."""
+        return self._segmenter.has_speech
+
+    @property
+    def has_paused(self) -> bool:
+        """Whether the speech that waits to be decoded has come to an end."""
+        return bool(self._segmenter.spans) and self._segmenter.spans[0].closed
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether the model has reached the span that `Suspended` cut off."""
+        return self.has_paused and self._segmenter.spans[0] is self._suspended
+
+    @property
+    def begins_speech(self) -> bool:
+        """Whether the next step is the first of its span."""
+        return self._span_start is None
+
+    @property
+    def step_start(self) -> int:
+        return self._segmenter.spans[0].start
+
+    @property
+    def waiting_samples(self) -> int:
+        """Speech that the model has not decoded."""
+        return sum(span.end - span.start for span in self._segmenter.spans)
+
+    @property
+    def unanswered(self) -> int:
+        return len(self._marks) + len(self._replies)
+
+    def write(self, samples: Floats) -> None:
+        self._audio.write(samples)
+
+    def release(self) -> None:
+        """Give the audio's memory back. Only positions may be used after this."""
+        self._audio.release()
+
+    def set_pause(self, silence_samples: int) -> None:
+        self._segmenter.silence_samples = silence_samples
+
+    def mark(self, reply: Flushed | Done | None) -> None:
+        """Close the open segment at the end of the audio so far, then give `reply`."""
+        self._marks.append((self._audio.end, reply))
+        self._pass_marks()
+
+    def _pass_marks(self) -> None:
+        while self._marks and self._marks[0][0] < self._segmenter.position + BLOCK_SAMPLES:
+            position, reply = self._marks.popleft()
+            span = self._segmenter.close(position)
+            if isinstance(reply, Suspended):
+                self._suspended = span
+            if reply is not None:
+                self._replies.append((position, reply))
+
+    def notices(self) -> list[Notice]:
+        """Any cues, and the answers to marks whose audio is all decoded."""
+        spans, edges = self._segmenter.spans, self._segmenter.take_edges()
+        due: list[Notice] = []
+        if self.gives_cues:
+            due += [(SpeechStarted if edge is Edge.START else SpeechStopped)(seconds(at)) for edge, at in edges]
+        while self._replies and not (spans and spans[0].closed and spans[0].end <= self._replies[0][0]):
+            due.append(self._replies.popleft()[1])
+            if isinstance(due[-1], Done):
+                return due
+        if self.gives_cues and not spans and self._segmenter.position >= self._quiet_until + _QUIET_SAMPLES:
+            self._quiet_until = self._segmenter.position
+            due.append(Quiet(seconds(self._quiet_until)))
+        return due
+
+    @property
+    def _unheard_blocks(self) -> int:
+        return (self._audio.end - self._segmenter.position) // BLOCK_SAMPLES
+
+    def need(self) -> Need:
+        """A call of the voice detector costs more than a block does, so it waits until its answer could matter."""
+        blocks, segmenter = self._unheard_blocks, self._segmenter
+        if blocks >= _MAX_LISTEN_BLOCKS:
+            return Need.BACKLOG
+        if not blocks:
+            return Need.NONE
+        if self._marks or segmenter.could_close_within(blocks):
+            return Need.STEP
+        if segmenter.is_open and self._passes_update(segmenter.position, segmenter.position + blocks * BLOCK_SAMPLES):
+            return Need.STEP
+        # An onset must be noticed soon, and a live step that waits for a worker should take the newest audio along.
+        watching = not segmenter.is_open or (self.gives_partials and self.due() is not None)
+        return Need.ROUTINE if watching and blocks >= _MIN_LISTEN_BLOCKS else Need.NONE
+
+    def unheard(self) -> Floats:
+        start = self._segmenter.position
+        return self._audio.read(start, start + min(self._unheard_blocks, _MAX_LISTEN_BLOCKS) * BLOCK_SAMPLES)
+
+    def heard(self, chances: Floats) -> None:
+        self._chances.write(chances)
+        for chance in chances.tolist():
+            self._segmenter.push(chance)
+            self._pass_marks()
+        self._discard()
+
+    def _discard(self) -> None:
+        needed = min(self._segmenter.needed_from, self._segmenter.position)
+        self._audio.discard(needed)
+        self._chances.discard(needed // BLOCK_SAMPLES - 1)
+
+    def _passes_update(self, start: int, end: int) -> bool:
+        """Updates fall on a grid, so that streams which started together come due together."""
+        return self._update_samples is not None and end // self._update_samples > start // self._update_samples
+
+    def due(self) -> Due | None:
+        if not self._segmenter.spans:
+            return None
+        span = self._segmenter.spans[0]
+        waiting = span.end - span.start
+        if waiting > MAX_STEP_SAMPLES:
+            return Due(MAX_STEP_SAMPLES, closes=False)
+        if span.closed:
+            return Due(waiting, closes=True)
+        # An upload is ahead of the detector, and is better served by one long step than by many short ones.
+        if self._unheard_blocks >= _MAX_LISTEN_BLOCKS:
+            return None
+        after = span.start if self._span_start is not None else span.start + _FIRST_STEP_SAMPLES
+        return Due(waiting, closes=False) if self._passes_update(after, span.end) else None
+
+    def take(self, due: Due) -> Chunk:
+        """The track keeps the chunk's audio until `advance`."""
+        start = self.step_start
+        # A mark may close a span inside the block after the last one that has a chance.
+        blocks = np.minimum(np.arange(start, start + due.samples) // BLOCK_SAMPLES, self._chances.end - 1)
+        chances = self._chances.read(self._chances.start, self._chances.end)
+        speech = chances[blocks - self._chances.start] if len(chances) else np.zeros(due.samples, np.float32)
+        samples = self._audio.read(start, start + due.samples)
+        return Chunk(samples, speech, start - self._taken, due.closes, self.gives_partials)
+
+    def advance(self, chunk: Chunk) -> Place:
+        """The model has decoded `chunk`. Returns where that lies in the stream."""
+        span = self._segmenter.spans[0]
+        floor = span.start if self._span_start is None else self._span_start
+        self._taken = span.start = span.start + len(chunk.samples)
+        self.heard_samples += len(chunk.samples)
+        self._span_start = None if chunk.closes else floor
+        if chunk.closes:
+            self._segmenter.spans.popleft()
+        self._discard()
+        return Place(self._taken - self.heard_samples, floor, self._taken)

@@ -1,0 +1,1 @@
+"""What every model needs that streams by encoding its newest audio again."""

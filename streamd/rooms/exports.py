@@ -1,0 +1,150 @@
+"""A whole room as a file, sent while it is being made."""
+
+import asyncio
+import io
+import math
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from typing import Self
+from urllib.parse import quote
+
+from starlette.responses import Response, StreamingResponse
+
+from streamd.errors import RoomDeletedError, SettingsError
+from streamd.events import Final, shifted
+from streamd.rooms.captions import Caption, Head, cut_to
+from streamd.rooms.clock import Hindsight
+from streamd.rooms.stores.contract import Reader
+from streamd.server.responses import headers_for, respond
+from streamd.text.formats import Format, Transcript
+from streamd.text.missing import Missing
+
+KINDS: dict[str, tuple[Format, str]] = {
+    "txt": ("text", "text/plain"),
+    "md": ("md", "text/markdown"),
+    "json": ("json", "application/json"),
+    "srt": ("srt", "application/x-subrip"),
+    "vtt": ("vtt", "text/vtt"),
+}
+MAX_OFFSET_S = 1_000_000
+
+_PAGE = 40
+_TURN_S = 0.002  # An export holds the event loop, and Python's lock, for about this long at a time.
+_LONGEST_REST_S = 0.01
+_BREAK_S = 2  # Within one stream, only a longer break is believed.
+
+
+@dataclass(frozen=True, slots=True)
+class _TimedFinal(Final):
+    at: float | None
+
+
+@dataclass
+class Timeline:
+    """Turns a room's times into those of an export. Captions must come in order."""
+
+    keeps_breaks: bool = False
+    offset_s: float = 0.0
+    _breaks_s: float = 0.0
+    _began_at: float | None = None
+    _speaker: str | None = None
+
+    @classmethod
+    def parse(cls, query: Mapping[str, str]) -> Self:
+        if (clock := query.get("clock") or "audio") not in ("audio", "wall"):
+            raise SettingsError(f"clock must be audio or wall, not {clock[:40]!r}")
+        try:
+            offset_s = float(query.get("offset") or 0)
+        except ValueError:
+            offset_s = math.nan
+        if not abs(offset_s) <= MAX_OFFSET_S:
+            raise SettingsError(f"offset must be a number of seconds from -{MAX_OFFSET_S} to {MAX_OFFSET_S}")
+        return cls(clock == "wall", offset_s)
+
+    def place(self, caption: Caption) -> Final | None:
+        """None for a caption that lies before the start."""
+        if self.keeps_breaks and caption.at is not None:
+            began_at = caption.at - caption.final.start
+            self._began_at = began_at if self._began_at is None else self._began_at
+            new_break_s = began_at - self._began_at - self._breaks_s
+            if new_break_s > (_BREAK_S if caption.speaker == self._speaker else 0):
+                self._breaks_s += new_break_s
+            self._speaker = caption.speaker
+        shift_s = self._breaks_s + self.offset_s
+        final = shifted(caption.final, caption.final.segment, shift_s) if shift_s else caption.final
+        if final.start >= 0:
+            return final
+        words = tuple(replace(word, start=max(word.start, 0.0)) for word in final.words if word.end > 0)
+        return cut_to(replace(final, start=0.0, words=words) if len(words) == len(final.words) else final, words)
+
+
+class Exporter:
+    """While anyone is speaking, all exports together take at most half of the event loop's time, in short turns."""
+
+    def __init__(self, store: Reader, has_streams: Callable[[], bool]) -> None:
+        self._store, self._has_streams = store, has_streams
+        self._turn = asyncio.Lock()
+
+    async def respond(self, room: str, suffix: str, timeline: Timeline, *, with_body: bool = True) -> Response:
+        head = await self._store.head(room)
+        if not head.segments:
+            return respond(HTTPStatus.NOT_FOUND, "this room has no captions yet")
+        kind, media_type = KINDS[suffix]
+        name = re.sub(r"[^\w -]+", "_", room)
+        headers = {**headers_for(media_type), "Content-Disposition": f"inline; filename*=UTF-8''{quote(name)}.{suffix}"}
+        return StreamingResponse(self._parts(room, head, kind, timeline) if with_body else [], headers=headers)
+
+    async def _parts(self, room: str, head: Head, kind: Format, timeline: Timeline) -> AsyncIterator[bytes]:
+        """An error cuts the connection, so that a part of the file is not taken for the whole."""
+        out = io.StringIO()
+        transcript = Transcript(out, kind, room, label="room")
+        hindsight = Hindsight()
+
+        def add(caption: Caption) -> None:
+            match _placed(hindsight.corrected(caption), timeline):
+                case Missing() as hole:
+                    transcript.add_hole(hole)
+                case Final() as final:
+                    transcript.add(final)
+
+        for take in (hindsight.see, add) if timeline.keeps_breaks else (add,):
+            for first in range(0, head.segments, _PAGE):
+                await self._take_page(room, head, first, take)
+                yield _taken(out)
+        transcript.close()
+        yield _taken(out)
+
+    async def _take_page(self, room: str, head: Head, first: int, take: Callable[[Caption], None]) -> None:
+        async with self._turn:
+            started_s = time.perf_counter()
+            captions = await self._store.captions(room, first, min(first + _PAGE, head.segments))
+            await self._check_epoch(room, head)
+            for caption in captions:
+                take(caption)
+                if (worked_s := time.perf_counter() - started_s) > _TURN_S:
+                    await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
+                    started_s = time.perf_counter()
+
+    async def _check_epoch(self, room: str, head: Head) -> None:
+        if (await self._store.head(room)).epoch != head.epoch:
+            raise RoomDeletedError("the room was deleted while it was being exported")
+
+
+def _placed(caption: Caption, timeline: Timeline) -> Final | Missing | None:
+    if not (final := timeline.place(caption)) or final.end < 0:
+        return None
+    if caption.missing:
+        return Missing(caption.missing.value, final.start, final.end)
+    if not final.text:
+        return None
+    return _TimedFinal(final.segment, final.text, final.start, final.end, final.language, final.words, caption.at)
+
+
+def _taken(out: io.StringIO) -> bytes:
+    text = out.getvalue()
+    out.seek(0)
+    out.truncate()
+    return text.encode(errors="replace")

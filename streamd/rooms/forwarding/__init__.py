@@ -1,0 +1,1 @@
+"""Passes a room's captions on to Zoom and YouTube."""

@@ -1,0 +1,101 @@
+"""The changes that can be made to a room's log, the same way in every store.
+
+Each reads the log, decides, and puts one caption. It starts again if someone else has written in between.
+"""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from streamd.events import Final
+from streamd.rooms.captions import (
+    Caption,
+    Entry,
+    Head,
+    Write,
+    corrected,
+    not_yet_held,
+    placed,
+    placed_mark,
+    revised,
+)
+from streamd.rooms.stores.contract import Log, Reader
+
+MAX_LOOKBACK = 1_024
+"""How many of a room's last captions are searched for a speaker's own."""
+
+_CLOCK_SKEW_S = 60
+
+
+async def newest(log: Reader, room: str, head: Head) -> Caption | None:
+    found = await log.captions(room, head.segments - 1, head.segments) if head.segments else []
+    return found[0] if found else None
+
+
+async def _backwards(log: Reader, room: str, head: Head) -> AsyncGenerator[Caption, None]:
+    """The first caption is usually the only one wanted, so pages start small."""
+    end, size, floor = head.segments, 1, max(0, head.segments - MAX_LOOKBACK)
+    while end > floor:
+        first = max(floor, end - size)
+        for caption in reversed(await log.captions(room, first, end)):
+            yield caption
+        end, size = first, min(4 * size, 64)
+
+
+async def spoken_by(
+    log: Reader, room: str, head: Head, speaker: str, began_at: float | None, far_enough: Callable[[Caption], bool]
+) -> list[Caption]:
+    """A speaker's newest captions, back to one that is `far_enough`, oldest first.
+
+    `began_at` is the Unix time at which the speaker began. It saves searching through earlier talks.
+    """
+    found: list[Caption] = []
+    async with aclosing(_backwards(log, room, head)) as captions:
+        async for caption in captions:
+            if caption.speaker == speaker:
+                found.append(caption)
+                if far_enough(caption):
+                    break
+            elif began_at is not None and not caption.hole and (caption.at or 0) < began_at - _CLOCK_SKEW_S:
+                break
+    return found[::-1]
+
+
+async def record(log: Log, write: Write) -> None:
+    """It is safe to repeat a write, and to write a final whose audio an earlier one of that speaker has covered."""
+    began_at = None if write.at is None else write.at - write.span[0]
+    while True:
+        head = await log.head(write.room)
+        held = await spoken_by(log, write.room, head, write.speaker, began_at, lambda c: c.reach_s <= write.span[0])
+        spoken = [each for each in held if not each.hole]
+        if isinstance(write.event, Final):
+            is_last = held and held[-1].final.segment + 1 == head.segments
+            last = held[-1] if is_last else await newest(log, write.room, head)
+            reach_s = held[-1].reach_s if held else 0.0
+            if write.hole:
+                if any((each.hole, each.span) == (write.hole, write.span) for each in held):
+                    return
+                caption = placed_mark(head, last, write, reach_s)
+            elif final := not_yet_held(write.event, spoken):
+                at = None if began_at is None else round(began_at + final.start, 3)
+                caption = placed(head, last, write.speaker, final, at, reach_s)
+            else:
+                return
+        else:
+            wanted = (write.event.segment, write.span)
+            target = next((each for each in spoken if (each.own_segment, each.span) == wanted), None)
+            if target is None or target.by is not None:  # A model revises once, and never after an editor.
+                return
+            caption = revised(head, target, write.event)
+        if await log.put(write.room, head, caption):
+            return
+
+
+async def correct(log: Log, room: str, segment: int, text: str) -> Entry | None:
+    """None if the room has no such segment."""
+    while True:
+        head = await log.head(room)
+        if not (found := await log.captions(room, segment, segment + 1)):
+            return None
+        caption = corrected(head, found[0], text)
+        if await log.put(room, head, caption):
+            return Entry(caption.last_seq, caption)

@@ -1,0 +1,73 @@
+"""Carries rooms' news between the daemons that share a Redis. News may be lost, and `Stirred` then says so."""
+
+import asyncio
+import json
+import uuid
+from contextlib import suppress
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from redis import RedisError
+
+from streamd.rooms.stores.contract import Listener, News, Stirred
+from streamd.rooms.stores.redis.client import TIMEOUT_S, RedisClient
+
+_RETRY_S = 0.5
+_KINDS = {kind.__name__: TypeAdapter(kind) for kind in get_args(News)}
+
+
+class RedisNews:
+    def __init__(self, log: RedisClient, listener: Listener) -> None:
+        self._log, self._listener = log, listener
+        self.daemon = uuid.uuid4().hex
+        self._listening: asyncio.Task[None] | None = None
+        self._channel = f"streamd:3:news:{log.database}"  # All the databases of one Redis share its channels.
+
+    async def tell(self, room: str, news: News) -> None:
+        """Our own listener hears at once, and the other daemons' through Redis."""
+        self._listener(room, news)
+        await self.tell_others(room, news)
+
+    async def tell_others(self, room: str, news: News) -> None:
+        kind = type(news).__name__
+        message = json.dumps([self.daemon, room, kind, _KINDS[kind].dump_python(news, mode="json")])
+        await self._log.command("PUBLISH", self._channel, message)
+
+    async def check(self) -> None:
+        """Raises `StorageError` unless the channel may be used."""
+        await self._log.command("PUBLISH", self._channel, "null")
+
+    def listen(self) -> None:
+        """Subscribe afresh."""
+        self.close()
+        self._listening = asyncio.create_task(self._keep_listening())
+
+    def close(self) -> None:
+        if self._listening:
+            self._listening.cancel()
+
+    async def _keep_listening(self) -> None:
+        while True:
+            with suppress(RedisError, OSError):
+                async with self._log.client.pubsub() as subscription:
+                    await subscription.subscribe(self._channel)
+                    await self._hear(subscription)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _hear(self, subscription: Any) -> None:
+        """Returns if the connection has died in silence."""
+        pinged = False
+        while (message := await subscription.get_message(timeout=TIMEOUT_S)) or not pinged:
+            pinged = not message
+            if pinged:
+                await subscription.ping()
+            elif message["type"] == "subscribe":
+                self._listener(None, Stirred())
+            elif message["type"] == "message":
+                with suppress(ValueError, TypeError, KeyError):  # A later version may send what this one cannot read.
+                    self._take(json.loads(message["data"]))
+
+    def _take(self, message: Any) -> None:
+        daemon, room, kind, fields = message
+        if daemon != self.daemon:
+            self._listener(room, _KINDS[kind].validate_python(fields))

@@ -1,0 +1,1 @@
+"""Rooms in one SQLite file, for one daemon."""

@@ -1,0 +1,1 @@
+"""Deepgram's live and pre-recorded APIs."""

@@ -1,0 +1,1 @@
+"""streamd's own protocol."""

@@ -1,0 +1,1 @@
+"""Carries bytes to and from clients, and keeps any one of them from costing the others."""

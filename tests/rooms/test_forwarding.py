@@ -1,0 +1,171 @@
+"""`streamd forward`, against a loopback server that holds it to Zoom's and YouTube's published rules."""
+
+import asyncio
+import re
+import sys
+import threading
+import time
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
+
+import pytest
+from services import authority, eventually, wire_to
+from support import streamd
+from talks import fetch, speak
+
+from streamd.rooms.forwarding import services as caption_services
+from streamd.rooms.forwarding.services import Spoken, YouTube, Zoom
+
+SIGNED = "id=2006&ns=GZHkEA==&expire=86400&sparams=id%2Cns%2Cexpire&signature=s3cr+3t"
+MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}")
+
+
+class Ingest(BaseHTTPRequestHandler):
+    """Answers with `server.answers` in turn, then with 200. A None among them hangs up after taking the post."""
+
+    def do_GET(self):
+        self.answer(200 if self.path == f"/closedcaption/seq?{SIGNED}" else 404, str(self.server.seq))
+
+    def do_POST(self):
+        try:
+            self.take()
+        except (AssertionError, ValueError, KeyError) as error:
+            self.server.broken.append(error)
+            self.answer(403)
+
+    def take(self):
+        server, body = self.server, self.rfile.read(int(self.headers["Content-Length"])).decode()
+        assert self.path.startswith(f"/closedcaption?{SIGNED}&")
+        assert self.headers["Content-Type"] == "text/plain"
+        query = parse_qs(self.path)
+        [seq] = map(int, query["seq"])
+        assert seq == server.seq + 1 or (seq, body) == (server.seq, server.body)
+        server.seq, server.body = seq, body
+        status = server.answers.pop(0) if server.answers else 200
+        if status in (200, None):
+            server.taken[seq] = self.read_body(body, query)
+        if status:
+            self.answer(status)
+
+    def read_body(self, body, query):
+        assert body.endswith("\n")
+        lines = body.splitlines()
+        if self.server.service == "zoom":
+            [language] = query.get("lang", [None])
+            assert language is None or re.fullmatch("[a-z]{2}-[A-Z]{2}", language)
+            return [(language, line) for line in lines]
+        assert all(map(MOMENT.fullmatch, lines[::2]))
+        moments = [datetime.fromisoformat(line).replace(tzinfo=UTC).timestamp() for line in lines[::2]]
+        assert moments == sorted(moments) and abs(moments[0] - time.time()) < 120
+        return list(zip(moments, lines[1::2], strict=True))
+
+    def answer(self, status, text=""):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@asynccontextmanager
+async def ingest(service, answers=(), seq=0):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Ingest) as server:
+        vars(server).update(service=service, answers=list(answers), seq=seq, body=None, taken={}, broken=[])
+        server.url = f"http://127.0.0.1:{server.server_port}/closedcaption?{SIGNED}"
+        server.lines = lambda: [line for lines in list(server.taken.values()) for line in lines]
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield server
+        finally:
+            await asyncio.to_thread(server.shutdown)
+    assert not server.broken
+
+
+async def post(service, server, captions, count):
+    for caption in captions:
+        service.add(caption)
+    running = asyncio.create_task(service.run())
+    await eventually(lambda: len(server.lines()) >= count or server.broken)
+    running.cancel()
+
+
+async def test_a_room_reaches_both_services_in_order_through_refusals_cuts_and_a_deletion(scripted_daemon):
+    async def said(*texts):
+        await speak(scripted_daemon, "meeting/1", *texts)
+        expected.extend(texts)
+
+    async def has_arrived():
+        await eventually(lambda: all(len(each.lines()) >= len(expected) or each.broken for each in (zoom, youtube)))
+
+    await speak(scripted_daemon, "meeting/1", "lala")  # This is over before the forwarding begins.
+    expected = []
+    async with (
+        ingest("zoom", [400, 503, None], seq=41) as zoom,
+        ingest("youtube", [200, 403, 500]) as youtube,
+        wire_to(scripted_daemon) as wire,
+    ):
+        arguments = [f"http://{wire.address}/watch/meeting%2F1", "--zoom", zoom.url, "--youtube", youtube.url]
+        command = [sys.executable, "-m", "streamd", "forward", *arguments]
+        process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
+        try:
+            assert b"forwarding captions to Zoom and YouTube" in await process.stderr.readline()
+            await said("baba babi", "dada")
+            await has_arrived()
+            wire.refuses = True
+            wire.cut()
+            await said("kiki")
+            wire.refuses = False
+            await has_arrived()
+            await fetch(scripted_daemon, "meeting/1", "", "DELETE")
+            await said("zuzu")
+            await has_arrived()
+        finally:
+            process.terminate()
+            log = (await process.communicate())[1].decode()
+    assert zoom.lines() == [("en-US", text) for text in expected]
+    assert [text for _, text in youtube.lines()] == expected
+    assert (list(zoom.taken), list(youtube.taken)) == ([42, 43, 44, 45], [1, 2, 3, 4])
+    assert (process.returncode, "Zoom answers 400" in log, "s3cr" in log, "baba" in log) == (0, True, False, False)
+
+
+async def test_text_is_sent_as_utf_8_and_stays_text():
+    text, now = "Grüezi 日本語 a&b=c <BR> 100%", time.time()
+    async with ingest("zoom") as server:
+        await post(Zoom(server.url), server, [Spoken(text, "ja", now, 1), Spoken(text, "de", now, 1)], 2)
+    assert server.lines() == [("jp-JP", text), ("de-DE", text)]
+    async with ingest("zoom") as server:
+        await post(Zoom(server.url), server, [Spoken(text, "und", now, 1)], 1)
+    assert server.lines() == [(None, text)]
+    async with ingest("youtube", seq=6) as server:
+        captions = [Spoken(text, "de", now, 1), Spoken("word " * 30, "en", now + 1, 10)]
+        await post(YouTube(f"{server.url}&seq=7"), server, captions, 3)
+    moments, lines = zip(*server.lines(), strict=True)
+    assert (lines[0], " ".join(lines[1:]).split()) == (text.replace("<", "< "), ["word"] * 30)
+    assert moments == pytest.approx([now, now + 1, now + 6], abs=0.002)
+
+
+async def test_a_post_that_keeps_failing_moves_on_with_its_words_and_stale_ones_are_dropped(monkeypatch, caplog):
+    monkeypatch.setattr(caption_services, "_RETRY_FOR_S", 0)
+    stale = Spoken("stale", "en", 0, 1, came_s=time.monotonic() - 61)
+    async with ingest("zoom", [503]) as server:
+        await post(Zoom(server.url), server, [stale, Spoken("one", "en", 0, 1), Spoken("two", "en", 0, 1)], 2)
+    assert server.taken == {2: [("en-US", "one"), ("en-US", "two")]}
+    assert "Zoom never got 1 captions" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("{daemon}/watch/talk", "--zoom URL or --youtube URL"),
+        ("{daemon} --zoom http://{daemon}/x", "/watch/NAME"),
+        ("{daemon}/watch/talk --youtube secret", "whole caption URL"),
+        ("{daemon}/watch/%0A --youtube http://{daemon}/x", "room's name"),
+    ],
+)
+async def test_a_mistake_is_explained(scripted_daemon, arguments, cause):
+    done = await asyncio.to_thread(streamd, "forward", *arguments.format(daemon=authority(scripted_daemon)).split())
+    assert done.returncode != 0
+    assert cause in done.stderr and "secret" not in done.stderr
