@@ -30,7 +30,7 @@ _FRAME_BYTES = 64_000
 _TIMEOUTS: dict[str, Any] = {"open_timeout": 5, "ping_interval": 3, "ping_timeout": 10, "close_timeout": 1}
 
 
-class _RefusedError(StreamdError):
+class _HandshakeError(StreamdError):
     def __init__(self, event: Error) -> None:
         super().__init__(event.message)
         self.code, self.retry_after_s = event.code, event.retry_after
@@ -168,7 +168,7 @@ class RemoteStream:
         while True:
             try:
                 return await self._converse()
-            except _RefusedError as error:
+            except _HandshakeError as error:
                 if self._stream.takes_kept and str(error).startswith("unknown parameter 'kept'"):
                     self._start_anew()
                     continue
@@ -209,7 +209,7 @@ class RemoteStream:
         try:
             while not isinstance(event := from_json(await connection.recv()), Done):
                 if isinstance(event, Error):
-                    raise _RefusedError(event)
+                    raise _HandshakeError(event)
                 if isinstance(event, Ready):
                     self._connected, self._stream.opened, self._deadline_s = True, True, None
                     self._sent = self._acknowledged = self._stream.first_byte + (event.received or 0)

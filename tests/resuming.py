@@ -158,10 +158,10 @@ class _Relay:
 
 async def disturbed_talk(seed, client, folder, variables=None):
     """Speak through cuts, SIGTERMs and kills, and fail unless the room and the client each have every word once."""
-    chance = random.Random(seed)
-    sentences = [chance.sample(WORDS, chance.randint(2, 12)) for _ in range(12)]
+    probability = random.Random(seed)
+    sentences = [probability.sample(WORDS, probability.randint(2, 12)) for _ in range(12)]
     frames = cut(pcm(*(part for words in sentences for part in (voice(words), silence(1)))), _FRAME_BYTES)
-    moments = set(chance.sample(range(1, len(frames)), _DISTURBANCES))
+    moments = set(probability.sample(range(1, len(frames)), _DISTURBANCES))
     variables = {"STREAMD_DATA_DIR": str(folder), **(variables or {})}
 
     async with AsyncExitStack() as stack:
@@ -173,16 +173,16 @@ async def disturbed_talk(seed, client, folder, variables=None):
         async def disturb():
             """The link may be dead already when the daemon stops, so that the client misses its last finals."""
             nonlocal daemon
-            kind = chance.choice(["cut", "terminate", "kill"])
-            wire.swallows_answers = chance.random() < 0.5
-            await asyncio.sleep(chance.uniform(0, 1))
+            kind = probability.choice(["cut", "terminate", "kill"])
+            wire.swallows_answers = probability.random() < 0.5
+            await asyncio.sleep(probability.uniform(0, 1))
             if kind != "cut":
                 getattr(daemon.process, kind)()
                 await daemon.process.wait()
                 daemon = await start_daemon()
                 wire.target = authority(daemon)
-            wire.cut(tell_server=chance.random() < 0.5)
-            await asyncio.sleep(chance.uniform(0, 1))
+            wire.cut(tell_server=probability.random() < 0.5)
+            await asyncio.sleep(probability.uniform(0, 1))
 
         daemon = await start_daemon()
         wire = _Relay(authority(daemon))

@@ -12,7 +12,7 @@ from streamd.engine.loading import load
 from streamd.engine.observer import Observer
 from streamd.engine.scheduling.pool import Step
 from streamd.engine.stream.options import StreamOptions
-from streamd.engine.stream.state import Phase
+from streamd.engine.stream.state import StreamPhase
 from streamd.measure.simulation import Simulation
 from streamd.models.scripted import WORDS, Scripted, voice
 
@@ -38,8 +38,8 @@ def _scripted():
     return load(Settings(model="scripted", max_streams=1))
 
 
-def scripted(model=None, *, slots=8, workers=2, max_batch=2, speaker_cost=0.01):
-    sizes = {"slots": slots, "workers": workers, "max_batch": max_batch, "speaker_cost": speaker_cost}
+def scripted(model=None, *, slots=8, workers=2, max_batch=2, stream_cost=0.01):
+    sizes = {"slots": slots, "workers": workers, "max_batch": max_batch, "stream_cost": stream_cost}
     return dataclasses.replace(_scripted(), model=model or Guarded(), **sizes)
 
 
@@ -140,7 +140,7 @@ class Rig:
     def _send(self, caller):
         stream = caller.stream
         arrived = min(round((self.now_s - caller.start_s) * caller.speed * RATE), len(caller.audio))
-        while stream.phase is Phase.OPEN and (sent := stream.received_samples) < arrived:
+        while stream.phase is StreamPhase.OPEN and (sent := stream.received_samples) < arrived:
             if not stream.has_room_for_audio():
                 return
             self.core.write(stream, caller.audio[sent : min(arrived, sent + RATE)])

@@ -1,4 +1,4 @@
-"""A program that was written against a release keeps working. scripts/fixtures/record_interface.py made the fixtures."""
+"""A program that was written against a release keeps working. record_interface.py made the fixtures."""
 
 import inspect
 import json

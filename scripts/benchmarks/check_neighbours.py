@@ -81,10 +81,10 @@ async def uploads(audio: bytes, daemon: LocalDaemon) -> None:
 
 async def many_terms(audio: bytes, daemon: LocalDaemon) -> None:
     """36 short streams, three at a time, each with 500 terms of its own."""
-    chance = random.Random(0)
+    probability = random.Random(0)
 
     def terms() -> list[str]:
-        names = ["".join(chance.choices(string.ascii_lowercase, k=12)).title() for _ in range(1_000)]
+        names = ["".join(probability.choices(string.ascii_lowercase, k=12)).title() for _ in range(1_000)]
         return [json.dumps({"type": "terms", "terms": [" ".join(names[at : at + 2]) for at in range(0, 1_000, 2)]})]
 
     for _ in range(12):

@@ -72,8 +72,8 @@ async def main() -> None:
     arguments = parser.parse_args()
     speech = np.concatenate([item.samples() for item in read_manifest(arguments.manifest)])
     samples = np.resize(speech, (arguments.cuts + 1) * SECONDS_PER_CUT * SAMPLE_RATE)
-    chance = random.Random(arguments.seed)
-    moments_s = [SECONDS_PER_CUT * (cut + chance.uniform(0.5, 1)) for cut in range(arguments.cuts)]
+    probability = random.Random(arguments.seed)
+    moments_s = [SECONDS_PER_CUT * (cut + probability.uniform(0.5, 1)) for cut in range(arguments.cuts)]
     signal = "kill" if arguments.kill else "terminate"
     calm, cut = await asyncio.gather(*(room_words(samples, arguments.model, each, signal) for each in ([], moments_s)))
     for change in Levenshtein.opcodes(calm, cut):

@@ -25,7 +25,8 @@ SECTIONS = {
         *(f"scripts/benchmarks/peers.py files {corpus}.jsonl {BESIDE_GREEDY}" for corpus in CORPORA),
     ],
     "delay": [
-        "scripts/benchmarks/peers.py live aligned.jsonl --streams 1,6,24,36,50,58 --peer-streams 1 --seconds 90 --plot delay.png",
+        "scripts/benchmarks/peers.py live aligned.jsonl --streams 1,6,24,36,50,58 --peer-streams 1 "
+        "--seconds 90 --plot delay.png",
         "scripts/benchmarks/measure.py flush aligned.jsonl",
     ],
     "sizes": [

@@ -32,7 +32,7 @@ from streamd.measure.bench import update_costs
 from streamd.measure.local_daemon import local_daemon
 from streamd.measure.manifest import Item, read_manifest
 from streamd.measure.scoring import units
-from streamd.measure.soak.call import Target
+from streamd.measure.soak.call import Destination
 from streamd.measure.soak.dialects import DIALECTS, Dialect, Result
 from streamd.measure.soak.plan import Plan
 from streamd.measure.soak.playlist import Clip
@@ -204,7 +204,7 @@ def read_whisperlivekit(message: dict) -> Iterator[Result]:
         yield Result("done")
 
 
-async def word_delay(name: str, target: Target, clips: list[Clip], streams: int, seconds: float) -> list[float]:
+async def word_delay(name: str, target: Destination, clips: list[Clip], streams: int, seconds: float) -> list[float]:
     run = await run_plan(target, clips, Plan(streams, seconds), lambda _: None)
     for call in run.calls:
         if call.shown and call.shown[-1][2] is not None:  # whatever it showed last is its transcript
@@ -234,7 +234,7 @@ async def whisperlivekit(peers: Peers, clips: list[Clip], counts: list[int], sec
                     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                         break
                     await asyncio.sleep(0.5)
-                target = Target(f"ws://127.0.0.1:{port}/asr", Dialect("/asr", b"", read_whisperlivekit))
+                target = Destination(f"ws://127.0.0.1:{port}/asr", Dialect("/asr", b"", read_whisperlivekit))
                 return [await word_delay("WhisperLiveKit", target, clips, count, seconds) for count in counts]
             finally:
                 server.kill()
@@ -254,7 +254,7 @@ def live(peers: Peers, items: list[Item], streams: str, peer_streams: str, secon
 
     async def ours() -> list[list[float]]:
         async with local_daemon(["--model", peers.model, "--max-streams", str(max(counts) + 1)]) as daemon:
-            target = Target(daemon.url, DIALECTS["streamd"])
+            target = Destination(daemon.url, DIALECTS["streamd"])
             return [await word_delay("streamd", target, clips, count, seconds) for count in counts]
 
     curves = {"streamd": asyncio.run(ours())}

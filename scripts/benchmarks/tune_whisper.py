@@ -1,4 +1,4 @@
-"""Compare values of Whisper's `Tuning` on recordings: `python scripts/benchmarks/tune_whisper.py MODEL MANIFEST... --try ...`.
+"""Compare values of Whisper's `Tuning` on recordings: `tune_whisper.py MODEL MANIFEST... --try ...`.
 
 The first line is for the model's present values. Each `--try fold_run=8,hold=50` adds one with those changed.
 Steps take no time on the simulated clock, so the counts do not depend on the machine or its load.

@@ -11,9 +11,9 @@ import av
 import numpy as np
 
 from streamd.audio import Floats
-from streamd.audio.frames import MAX_RATE, MIN_RATE, Clock, converted
+from streamd.audio.frames import MAX_RATE, MIN_RATE, Timestamps, converted
 from streamd.audio.length import reaches
-from streamd.audio.nameless import Source
+from streamd.audio.nameless import NamelessFile
 from streamd.audio.ogg import Chain
 from streamd.audio.signatures import container_name, mp3_end, ogg_is_whole, wav_end
 from streamd.errors import AudioError
@@ -43,7 +43,7 @@ class Recording:
         self._reached_s = 0.0  # This is the end of the latest packet of any track.
         self._last_packet: av.Packet[Any] | None = None
         with ExitStack() as stack:
-            self._source = source = Source(file)
+            self._source = source = NamelessFile(file)
             if not source.head:
                 raise AudioError("it is empty")
             self._kind = container_name(source.head)
@@ -54,7 +54,7 @@ class Recording:
                 spool = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(source, spool)
                 spool.seek(0)
-                self._source = Source(spool)
+                self._source = NamelessFile(spool)
             self._chain = Chain(source.read) if self._kind == "Ogg" else None
             ogg_duration_s = self._ogg_duration_s() if self._chain and file.seekable() else None
             self._container = self._open(self._chain or self._source)
@@ -94,7 +94,7 @@ class Recording:
         finally:
             self._source.seek(position)
 
-    def _open(self, source: Source | Chain) -> av.container.InputContainer:
+    def _open(self, source: NamelessFile | Chain) -> av.container.InputContainer:
         # A playlist names other files and hosts; with no protocol allowed, none is opened.
         options, demuxer = {"protocol_whitelist": "none"}, None
         if wav_end(self._source.head) == 0:
@@ -119,7 +119,7 @@ class Recording:
 
     def _timed_frames(self) -> Iterator[tuple[float, av.AudioFrame]]:
         """Each frame, with the seconds of silence that come before it."""
-        clock = Clock()
+        clock = Timestamps()
         fills_gaps = not self._live and self._container.format.name not in _CLOCKLESS
         while True:
             may_restart = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)

@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
-from streamd.audio.mixdown import speaker_gains
+from streamd.audio.mixdown import channel_gains
 from streamd.audio.pcm import Converter
 from streamd.errors import AudioError
 
@@ -22,7 +22,7 @@ _RESTART_S = 2.0  # A shorter step back is an uneven clock, which will come righ
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
-class Clock:
+class Timestamps:
     """Says how much silence belongs before each frame, so that words keep the time that a player shows."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Mixed:
     """Converts frames of one rate and layout to mono."""
 
     def __init__(self, frame: av.AudioFrame) -> None:
-        self._gains = speaker_gains([channel.name for channel in frame.layout.channels])
+        self._gains = channel_gains([channel.name for channel in frame.layout.channels])
         self._converter = Converter(frame.sample_rate, frame.layout.nb_channels)
 
     def push(self, samples: Floats, *, drain: bool = False) -> Floats:

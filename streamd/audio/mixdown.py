@@ -12,7 +12,7 @@ _CENTRE = "FC"
 _BESIDE_CENTRE = 0.3
 
 
-def speaker_gains(names: Sequence[str]) -> Floats:
+def channel_gains(names: Sequence[str]) -> Floats:
     """What to multiply channels by before they are averaged, given FFmpeg's names for their loudspeakers.
 
     Surround sound has its dialogue in the centre, so the other channels are turned down by 10 dB. None is left out,

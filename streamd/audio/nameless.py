@@ -10,7 +10,7 @@ _MAX_TAG_BYTES = 32 << 20
 _TAIL_BYTES = 66_000  # This is more than the largest Ogg page.
 
 
-class Source:
+class NamelessFile:
     """Hides the file's name from FFmpeg, which would trust its extension, and keeps the bytes at both ends.
 
     For a pipe, `size` and `tail` describe what has been read so far.

@@ -90,7 +90,7 @@ def _measure(settings: Settings, items: list["Item"], seconds: int, sizes: list[
         figures["features"] = bench.feature_times(model.checkpoint.mel_bins, loaded.runtime, samples, update)
     elif isinstance(model, Transducer):
         try:
-            peer = sherpa.Sherpa(model, threads)
+            peer = sherpa.SherpaOnnx(model, threads)
         except ImportError:
             click.echo("To compare with sherpa-onnx, run: pip install sherpa-onnx", err=True)
         else:

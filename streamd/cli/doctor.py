@@ -151,7 +151,7 @@ def _verification(loaded: "Loaded", settings: Settings) -> Iterator[Finding]:
 
 
 def _dictation(settings: Settings) -> Iterator[Finding]:
-    from streamd.audio.microphone.input import Lost, Microphone
+    from streamd.audio.microphone.input import Dropout, Microphone
     from streamd.dictation.desktop.keyboard import find_typist
 
     async def listen() -> tuple[str, float]:
@@ -161,7 +161,7 @@ def _dictation(settings: Settings) -> Iterator[Finding]:
             microphone.close()
             peak = 0.0
             while (block := await microphone.read()) is not None:
-                peak = max(peak, 0 if isinstance(block, Lost) else float(abs(block).max(initial=0)))
+                peak = max(peak, 0 if isinstance(block, Dropout) else float(abs(block).max(initial=0)))
             return microphone.name, peak
 
     try:

@@ -27,7 +27,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     from streamd.audio import SAMPLE_RATE
     from streamd.audio.containers import Recording
     from streamd.engine.loading import load
-    from streamd.measure.inspection import SPEECH_CHANCE, inspect, save_audio, save_picture
+    from streamd.measure.inspection import SPEECH_PROBABILITY, inspect, save_audio, save_picture
     from streamd.models.vad.detector import BLOCK_SAMPLES
 
     settings, status = for_one_stream(settings_from(flags)), 0
@@ -60,7 +60,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     else:
         save(picture, png)
         save(audio, wav)
-    speech_s = (found.speech >= SPEECH_CHANCE).sum() * BLOCK_SAMPLES / SAMPLE_RATE
+    speech_s = (found.speech >= SPEECH_PROBABILITY).sum() * BLOCK_SAMPLES / SAMPLE_RATE
     more = "; --start shows more" if read >= last else ""
     print_rows(
         [

@@ -39,7 +39,7 @@ track_option = click.option(
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Input:
     """One input, and how to write its result. Without a `target`, that goes to standard output."""
 
     name: str
@@ -77,7 +77,7 @@ def command(
     if not output_dir and len(files) > 1 and kind in ("srt", "vtt"):
         raise click.UsageError("subtitles for several files need --output-dir")
     targets = _targets(files, output_dir, kind) if output_dir else {}
-    jobs = [_Job(name, targets.get(name), kind, track, split_channels, titled=len(files) > 1) for name in files]
+    jobs = [_Input(name, targets.get(name), kind, track, split_channels, titled=len(files) > 1) for name in files]
     streams = max(_channels(name, track) for name in files) if split_channels else 1
     partials = room is not None  # A room's viewers want them.
     opener = stream_opener(settings_from(flags), server, partials=partials, room=room, streams=streams)
@@ -106,7 +106,7 @@ def _channels(name: str, track: int | None) -> int:
         return 1
 
 
-async def _transcribe_all(opener: AbstractAsyncContextManager[Opener], jobs: list[_Job]) -> int:
+async def _transcribe_all(opener: AbstractAsyncContextManager[Opener], jobs: list[_Input]) -> int:
     status = 0
     async with opener as open_stream:
         for job in jobs:
@@ -121,7 +121,7 @@ async def _transcribe_all(opener: AbstractAsyncContextManager[Opener], jobs: lis
     return status
 
 
-async def _transcribe(open_stream: Opener, job: _Job) -> None:
+async def _transcribe(open_stream: Opener, job: _Input) -> None:
     from streamd.audio.containers import Recording
     from streamd.engine.threads import in_background
 
@@ -152,7 +152,7 @@ def _input(name: str) -> AbstractContextManager[IO[bytes]]:
     return nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")
 
 
-def _output(job: _Job, *, live: bool) -> AbstractContextManager[Transcript | TranscriptFile]:
+def _output(job: _Input, *, live: bool) -> AbstractContextManager[Transcript | TranscriptFile]:
     if job.target:
         return TranscriptFile(job.target, job.kind, job.name, live=live)
     if job.titled and job.kind == "text":

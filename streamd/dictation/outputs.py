@@ -103,7 +103,7 @@ class Printed(_Document):
         elif new_line:
             print(finished, flush=True)
             self._text = self._text[len(finished + new_line) :]
-            self._composer.page.forget(but_last=len(self._text))
+            self._composer.manuscript.forget(but_last=len(self._text))
 
 
 class Clipboard(_Document):

@@ -11,7 +11,7 @@ from streamd.dictation.desktop import keyboard
 from streamd.dictation.desktop.focus import Focus, focused
 from streamd.dictation.outputs import Output
 from streamd.dictation.text.composer import Composer
-from streamd.dictation.text.manuscript import Edit, Page
+from streamd.dictation.text.manuscript import Edit, Manuscript
 from streamd.errors import DeviceError
 from streamd.events import Final, Partial
 
@@ -51,7 +51,7 @@ class Typed(Output):
             await self._send(self._composer.hear(event), closes=isinstance(event, Final))
 
     async def finish(self) -> None:
-        self._composer.page.forget()  # The focus has not been checked since the last words.
+        self._composer.manuscript.forget()  # The focus has not been checked since the last words.
         self._key_held = False
         await self._send(self._composer.finish(spaced=self._spaced), closes=True)
 
@@ -61,9 +61,9 @@ class Typed(Output):
             return
         last, self._focus = self._focus, await asyncio.to_thread(focused)
         if last and self._focus and last.window != self._focus.window:
-            self._composer.page = Page()
+            self._composer.manuscript = Manuscript()
         elif not self._focus or last != self._focus or time.monotonic() > self._typed_at_s + ERASABLE_S:
-            self._composer.page.forget()
+            self._composer.manuscript.forget()
 
     async def _send(self, edit: Edit, *, closes: bool) -> None:
         self._unsent = self._unsent.then(edit)
@@ -80,7 +80,7 @@ class Typed(Output):
         if self._printing:
             self.untyped.add(edit.text + ("\n" if closes else ""))
             self._printing = not closes
-            self._composer.page.forget()
+            self._composer.manuscript.forget()
 
     def _press(self, edit: Edit) -> None:
         self._typist = self._typist or keyboard.find_typist(self._settings.typist)

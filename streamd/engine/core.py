@@ -11,9 +11,9 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer
-from streamd.engine.scheduling.admission import Admission, Verdict
+from streamd.engine.scheduling.admission import Admission, Admittance
 from streamd.engine.scheduling.deadlines import Deadlines
-from streamd.engine.scheduling.detection import Listen, Listener
+from streamd.engine.scheduling.detection import Detection, VadBatcher
 from streamd.engine.scheduling.pool import ModelPool, Step, Work
 from streamd.engine.scheduling.scheduler import SHORT
 from streamd.engine.second_pass.coordinator import SecondPass
@@ -21,13 +21,13 @@ from streamd.engine.stream.captions import Captions, seconds
 from streamd.engine.stream.cues import Notice, SpeechEnded
 from streamd.engine.stream.guidance import GuidanceSchedule
 from streamd.engine.stream.options import Passes, StreamOptions
-from streamd.engine.stream.state import Phase, StreamState
+from streamd.engine.stream.state import StreamPhase, StreamState
 from streamd.engine.stream.track import Due, Need, Track
 from streamd.errors import SettingsError, StreamdError
 from streamd.events import Done, Final, Flushed
 from streamd.models.contract import Chunk, Guidance, Update
 
-Job = Listen | Step
+Job = Detection | Step
 
 
 def _samples(milliseconds: int) -> int:
@@ -37,10 +37,10 @@ def _samples(milliseconds: int) -> int:
 class Core:
     def __init__(self, loaded: Loaded, settings: Settings, observer: Observer | None = None) -> None:
         self._settings, self._observer = settings, observer or Observer()
-        self.admission: Admission[StreamState] = Admission(settings.max_streams, loaded.workers, loaded.speaker_cost)
+        self.admission: Admission[StreamState] = Admission(settings.max_streams, loaded.workers, loaded.stream_cost)
         self.first = ModelPool("model", loaded, settings.max_streams)
         self.second = SecondPass(settings, self._observer)
-        self._listener = Listener(loaded.vad)
+        self._detector = VadBatcher(loaded.vad)
         self._stalls: Deadlines[StreamState] = Deadlines()
         self._changed: dict[StreamState, None] = {}  # These are reviewed at the next plan.
         self._news: dict[StreamState, None] = {}
@@ -87,16 +87,16 @@ class Core:
 
     def expect_audio(self, stream: StreamState, by_s: float) -> None:
         """The stream counts as stalled if this is not called again by then."""
-        if stream.ends_at_stalls and stream.phase is Phase.OPEN:
+        if stream.ends_at_stalls and stream.phase is StreamPhase.OPEN:
             self._stalls.set(stream, by_s)
 
     def mark(self, stream: StreamState, reply: Flushed | Done | None) -> None:
         """Close the open segment at the end of the audio so far, then give `reply`."""
-        if stream.phase is Phase.OPEN:
+        if stream.phase is StreamPhase.OPEN:
             stream.track.mark(reply)
             self._changed[stream] = None
             if isinstance(reply, Done):
-                stream.phase = Phase.ENDING
+                stream.phase = StreamPhase.ENDING
 
     def retune(self, stream: StreamState, options: StreamOptions) -> None:
         """Use other guidance for the audio that follows. Raises `SettingsError`."""
@@ -117,11 +117,11 @@ class Core:
         """End a stream at once. Its place is free when this returns, and its slots once no step uses them."""
         if stream.is_closed:
             return
-        stream.phase, stream.error = Phase.CLOSED, error
+        stream.phase, stream.error = StreamPhase.CLOSED, error
         self._observer.lost(stream.track.waiting_samples / SAMPLE_RATE)
         stream.track.release()
         self._stalls.clear(stream)
-        self._listener.review(stream, worker_is_free=False)
+        self._detector.review(stream, worker_is_free=False)
         self.admission.leave(stream)
         self.first.remove(stream)
         self.second.leave(stream)
@@ -132,7 +132,7 @@ class Core:
     @property
     def next_s(self) -> float:
         """When to plan again, if nothing else happens first."""
-        parts = (self._listener, self.first, self.second, self.admission, self._stalls)
+        parts = (self._detector, self.first, self.second, self.admission, self._stalls)
         return min(part.next_s for part in parts)
 
     def stalled(self, now_s: float) -> list[StreamState]:
@@ -156,8 +156,8 @@ class Core:
             self._changed = {}
             for stream in dict.fromkeys(changed):
                 self._review(stream, now_s)
-        jobs: list[Job] = [*self._listener.plan(now_s)]
-        jobs += self.first.plan(now_s, self._take, anyone_live=self.admission.speakers > 0)
+        jobs: list[Job] = [*self._detector.plan(now_s)]
+        jobs += self.first.plan(now_s, self._take, anyone_live=self.admission.active_streams > 0)
         if not self.first.keeps_short_steps_waiting:
             jobs += self.second.plan(now_s, self._take)
         return jobs
@@ -167,8 +167,8 @@ class Core:
         if stream.is_closed:
             return
         self._news[stream] = None
-        is_held = self._admit(stream, now_s) is Verdict.WAIT
-        if stream.phase is not Phase.REVISING:
+        is_held = self._admit(stream, now_s) is Admittance.WAIT
+        if stream.phase is not StreamPhase.REVISING:
             self._answer(stream)
         due = None if is_held or stream.reader_is_behind or self.second.holds_back(stream) else stream.track.due()
         # A stream that is being turned away must hear of it soon, and one that holds no speech can wait.
@@ -180,18 +180,18 @@ class Core:
             return
         if self.second.passes_of(stream) is not Passes.BEST:
             self.first.offer(stream, due, now_s, live=live)
-        self._listener.review(stream, worker_is_free=self.first.has_free_worker)
-        if stream.phase is Phase.REVISING and self.second.passes_of(stream) is not Passes.BOTH:
+        self._detector.review(stream, worker_is_free=self.first.has_free_worker)
+        if stream.phase is StreamPhase.REVISING and self.second.passes_of(stream) is not Passes.BOTH:
             stream.deliver([] if stream.error else [Done()])
             self.close(stream, stream.error)
 
-    def _admit(self, stream: StreamState, now_s: float) -> Verdict:
-        """A speaker who is turned away still gets the finals of all the audio that was taken."""
+    def _admit(self, stream: StreamState, now_s: float) -> Admittance:
+        """A stream that is turned away still gets the finals of all the audio that was taken."""
         if not stream.is_live or stream.error or not stream.track.has_speech:
-            return Verdict.SERVE
-        has_ended = stream.phase is not Phase.OPEN
+            return Admittance.SERVE
+        has_ended = stream.phase is not StreamPhase.OPEN
         verdict = self.admission.speaks(stream, now_s, has_paused=has_ended or stream.track.has_paused)
-        if verdict is Verdict.TURN_AWAY and not has_ended:
+        if verdict is Admittance.TURN_AWAY and not has_ended:
             stream.error = self.admission.refusal()
             self.second.leave(stream)
             self.mark(stream, Done())
@@ -201,7 +201,7 @@ class Core:
         notices = stream.track.notices()
         if notices and isinstance(notices[-1], Done):
             notices.pop()
-            stream.phase = Phase.REVISING
+            stream.phase = StreamPhase.REVISING
             self.first.remove(stream)
         stream.deliver(notices)
 
@@ -213,10 +213,10 @@ class Core:
     def apply(self, job: Job, results: list[Any], now_s: float) -> None:
         """Take what `job.run()` returned. Its events reach the streams, whom `news` names after the next plan."""
         self._finish(job, now_s)
-        if isinstance(job, Listen):
-            for stream, chances in zip(job.streams, results, strict=True):
+        if isinstance(job, Detection):
+            for stream, probabilities in zip(job.streams, results, strict=True):
                 if not stream.is_closed:
-                    stream.track.heard(chances)
+                    stream.track.heard(probabilities)
             return
         for part, update in zip(job.parts, results, strict=True):
             if part.stream.is_closed:
@@ -261,8 +261,8 @@ class Core:
             self.close(stream, error)
 
     def _finish(self, job: Job, now_s: float) -> None:
-        if isinstance(job, Listen):
-            self._listener.finish()
+        if isinstance(job, Detection):
+            self._detector.finish()
         else:
             job.pool.finish(job, now_s)
         self._observer.ran(job.stage, len(job.streams), now_s - job.started_s)

@@ -37,7 +37,7 @@ _PROBES = 3
 _LEAST_COST = 0.015  # A stream's socket, voice detection and results take this much of a core, whatever the model.
 _MAX_WORKERS = 16  # More would only wait for Python's lock.
 _MAX_SESSION_THREADS = 8  # A step is too small to gain from more, and each heavy graph has threads of its own.
-_SLOTS_PER_SPEAKER = 3  # Streams that were silent may all speak at once, and the machine may speed up.
+_SLOTS_PER_ACTIVE_STREAM = 3  # Streams that were silent may all speak at once, and the machine may speed up.
 _GPU_SLOTS = 128
 _SECOND_SLOTS = 10  # Files and uploads may have eight of them.
 _CORES_PER_SECOND_WORKER = 4
@@ -53,7 +53,7 @@ class Loaded:
     workers: int
     max_batch: int
     step_cores: int  # The most cores that one step can be told to use.
-    speaker_cost: float  # The share of a worker that a live stream needed at start-up.
+    stream_cost: float  # The share of a worker that a live stream needed at start-up.
     proof: Proof = Proof.NONE
 
 
@@ -109,7 +109,7 @@ def _load_on(
     is_fused = isinstance(model, Whisper) and model.backend.name != "onnx"
     workers, step_cores = (most_workers, cores) if is_fused else (session_workers, 1)
     try:
-        slots, speaker_cost = _reserve(model, settings, runtime, workers)
+        slots, stream_cost = _reserve(model, settings, runtime, workers)
         if on_gpu:
             _probe(model, settings, 0.5, 1)
             proof = self_test(model, provider, slots, lambda: _reference(settings, folder, cores))
@@ -122,7 +122,7 @@ def _load_on(
     except Exception as error:  # The runtime's errors share no narrower base.
         raise ModelError(f"{settings.model} cannot run on {provider}: {one_line(error)}") from error
     log.info("%s runs on %s", settings.model, _describe(provider, cores))
-    return Loaded(model, vad, runtime, slots, workers, model.max_batch, step_cores, speaker_cost, proof)
+    return Loaded(model, vad, runtime, slots, workers, model.max_batch, step_cores, stream_cost, proof)
 
 
 def _model(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
@@ -173,7 +173,7 @@ def _describe(provider: Provider, cores: int) -> str:
 
 
 def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, workers: int) -> tuple[int, float]:
-    """Give the model its slots. Returns how many, and the share of a worker that a speaker needs."""
+    """Give the model its slots. Returns how many, and the share of a worker that an active stream needs."""
     most = max(1, int(runtime.memory_bytes * _MEMORY_SHARE / model.slot_bytes))
     limit = most if runtime.on_gpu else 2 * most  # A CPU's memory is taken only as slots are used.
     if (settings.max_streams or 0) > limit:
@@ -181,15 +181,15 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, workers: i
     model.open(0, StreamOptions().guidance(settings))  # This raises if the model cannot take the defaults.
     if settings.max_streams is not None or runtime.on_gpu:
         slots = settings.max_streams or min(most, _GPU_SLOTS)
-        speaker_cost = workers / slots
+        stream_cost = workers / slots
     else:
         # It runs on every worker at once, because cores share caches and memory, and may differ in speed.
         model.reserve(streams := min(workers, most))
         step_s = statistics.median(_probe(model, settings, _PROBE_S, streams) for _ in range(_PROBES))
-        speaker_cost = max(step_s / _PROBE_S * model.live_cost, _LEAST_COST)
-        slots = min(most, math.ceil(_SLOTS_PER_SPEAKER * workers / speaker_cost))
+        stream_cost = max(step_s / _PROBE_S * model.live_cost, _LEAST_COST)
+        slots = min(most, math.ceil(_SLOTS_PER_ACTIVE_STREAM * workers / stream_cost))
     model.reserve(slots)
-    return slots, speaker_cost
+    return slots, stream_cost
 
 
 def _probe(model: Model[Any], settings: Settings, seconds: float, streams: int) -> float:

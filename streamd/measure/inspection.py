@@ -23,7 +23,7 @@ from streamd.models.sherpa.model import Transducer
 from streamd.models.vad.detector import BLOCK_SAMPLES, VadState
 from streamd.models.whisper.model import Whisper
 
-SPEECH_CHANCE = 0.5
+SPEECH_PROBABILITY = 0.5
 _ROW_S = 10
 _MEAN_CHUNK_SAMPLES = 600
 
@@ -31,7 +31,7 @@ _MEAN_CHUNK_SAMPLES = 600
 @dataclass(frozen=True)
 class Inspection:
     features: Floats
-    speech: Floats  # This has a chance for each block.
+    speech: Floats  # This has a probability for each block.
     words: list[Word]
     rebuilt: Floats
     feature_difference: float  # This is the largest between streaming and one shot.
@@ -84,7 +84,7 @@ def save_picture(inspection: Inspection, path: Path, start_s: float) -> None:
         extent = (left_s, left_s + _ROW_S * len(part) / frames, 0, bins)
         axes.imshow(part.T, "magma", origin="lower", aspect="auto", extent=extent, vmin=low, vmax=peak)
         axes.fill_between(
-            blocks_s, -0.08 * bins, -0.01 * bins, where=inspection.speech >= SPEECH_CHANCE, color="#17a34a"
+            blocks_s, -0.08 * bins, -0.01 * bins, where=inspection.speech >= SPEECH_PROBABILITY, color="#17a34a"
         )
         for index, word in enumerate(inspection.words):
             if word.start // _ROW_S == row:

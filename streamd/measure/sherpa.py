@@ -11,7 +11,7 @@ from streamd.models.contract import Chunk, Guidance
 from streamd.models.sherpa.model import Transducer
 
 
-class Sherpa:
+class SherpaOnnx:
     """Raises `ImportError` unless the `sherpa-onnx` package is installed."""
 
     def __init__(self, model: Transducer, threads: int) -> None:
@@ -46,7 +46,7 @@ class Sherpa:
             yield streams
 
 
-def throughputs(model: Transducer, sherpa: Sherpa, samples: Floats, streams: int, step_samples: int) -> list[float]:
+def throughputs(model: Transducer, sherpa: SherpaOnnx, samples: Floats, streams: int, step_samples: int) -> list[float]:
     """Ours and sherpa-onnx's, in seconds of audio a second, features included.
 
     They take turns at each step, so that a change in the machine's speed falls on both alike.

@@ -59,12 +59,12 @@ class _Shadowed:
 
     def differences(self) -> dict[str, float]:
         """Tokens and peaks are compared only where the reference is sure, as rounding may break a near tie."""
-        sure = [(own, expected) for own, expected in self._pairs if expected.chance >= _SURE] or self._pairs
+        sure = [(own, expected) for own, expected in self._pairs if expected.probability >= _SURE] or self._pairs
         sizes: dict[str, list[float]] = {
             "token": [own.token != expected.token for own, expected in sure],
             "peak": [abs(own.peak - expected.peak) > _SAME_PEAK for own, expected in sure],
-            "chance": [abs(own.chance - expected.chance) for own, expected in self._pairs],
-            "end_chance": [abs(own.end_chance - expected.end_chance) for own, expected in self._pairs],
+            "probability": [abs(own.probability - expected.probability) for own, expected in self._pairs],
+            "end_probability": [abs(own.end_probability - expected.end_probability) for own, expected in self._pairs],
         }
         return {f"{self.name} kernels: {field}": fmean(each) for field, each in sizes.items() if each}
 

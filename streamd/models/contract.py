@@ -22,7 +22,7 @@ class Chunk:
     """The next audio of a stream. The engine leaves out long pauses, so a model counts only the samples it is given."""
 
     samples: Floats
-    speech: Floats  # for each sample, the chance that it is speech
+    speech: Floats  # for each sample, the probability that it is speech
     pause_samples: int  # how much was left out just before this chunk
     closes: bool  # whether every word must be settled now, because the segment ends here
     live: bool = True  # whether anyone sees tentative words; if not, steps are long and only settled words count
@@ -36,7 +36,7 @@ class Piece:
     start_sample: int
     end_sample: int
     confidence: float
-    no_speech_chance: float | None = None  # Of the audio that it came from. Only chunks that are not live need it.
+    no_speech_probability: float | None = None  # Of the audio that it came from. Only chunks that are not live need it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What a room's log holds, and how a speaker's words take their place in it. No I/O."""
+"""What a room's log holds, and how a publisher's words take their place in it. No I/O."""
 
 import re
 import uuid
@@ -46,10 +46,10 @@ class Head:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """A speaker's final or revision, in the speaker's own times and numbers. `span` is always that of the final."""
+    """A publisher's final or revision, in the publisher's own times and numbers. `span` is always that of the final."""
 
     room: str
-    speaker: str
+    publisher: str
     event: Final | Revision
     span: Span
     at: float | None
@@ -68,14 +68,14 @@ class Caption:
     final: Final  # It has the newest text, and the room's times and number.
     seq: int
     at: float | None
-    speaker: str
+    publisher: str
     own_segment: int
-    span: Span  # This is the part of the speaker's own audio that the first text covered.
-    offset_s: float  # Adding this turns the speaker's times into the room's.
-    reach_s: float  # No span of this speaker's, up to this one, ends later. A final may be stored out of order.
+    span: Span  # This is the part of the publisher's own audio that the first text covered.
+    offset_s: float  # Adding this turns the publisher's times into the room's.
+    reach_s: float  # No span of this publisher's, up to this one, ends later. A final may be stored out of order.
     revised_seq: int | None = None
     by: Author | None = None
-    hole: Hole | None = None  # It began as a mark, and not as one of its speaker's finals.
+    hole: Hole | None = None  # It began as a mark, and not as one of its publisher's finals.
 
     @property
     def missing(self) -> Hole | None:
@@ -84,7 +84,7 @@ class Caption:
     @property
     def origin(self) -> tuple[str, Span]:
         """It stays the same through revisions, and wherever the caption is put."""
-        return self.speaker, self.span
+        return self.publisher, self.span
 
     @property
     def last_seq(self) -> int:
@@ -133,30 +133,32 @@ class Entry:
         return fields
 
 
-def _offset_after(last: Caption | None, speaker: str) -> float:
+def _offset_after(last: Caption | None, publisher: str) -> float:
     if last is None:
         return 0.0
-    return last.offset_s if last.speaker == speaker else last.final.end
+    return last.offset_s if last.publisher == publisher else last.final.end
 
 
-def placed(head: Head, last: Caption | None, speaker: str, final: Final, at: float | None, reach_s: float) -> Caption:
+def placed(head: Head, last: Caption | None, publisher: str, final: Final, at: float | None, reach_s: float) -> Caption:
     """Times and segment numbers run on from the room's last caption."""
-    offset_s = _offset_after(last, speaker)
-    if last and last.speaker != speaker and final.segment:
-        # This speaker began before the other one did, so only the time from here on is new to the room.
+    offset_s = _offset_after(last, publisher)
+    if last and last.publisher != publisher and final.segment:
+        # This publisher began before the other one did, so only the time from here on is new to the room.
         offset_s = max(0.0, offset_s - final.start)
-    origin = (speaker, final.segment, (final.start, final.end), offset_s, max(reach_s, final.end))
+    origin = (publisher, final.segment, (final.start, final.end), offset_s, max(reach_s, final.end))
     return Caption(shifted(final, head.segments, offset_s), head.seq + 1, at, *origin)
 
 
 def placed_mark(head: Head, last: Caption | None, write: Write, reach_s: float) -> Caption:
-    """A mark covers no audio, so it leaves the speaker's reach as it was."""
+    """A mark covers no audio, so it leaves the publisher's reach as it was."""
     assert isinstance(write.event, Final)
-    return replace(placed(head, last, write.speaker, write.event, write.at, reach_s), reach_s=reach_s, hole=write.hole)
+    return replace(
+        placed(head, last, write.publisher, write.event, write.at, reach_s), reach_s=reach_s, hole=write.hole
+    )
 
 
-def placed_in_passing(last: Caption | None, speaker: str, event: Partial | Gap) -> Partial | Gap:
-    offset_s = _offset_after(last, speaker)
+def placed_in_passing(last: Caption | None, publisher: str, event: Partial | Gap) -> Partial | Gap:
+    offset_s = _offset_after(last, publisher)
     if isinstance(event, Gap):
         return Gap(round(event.start + offset_s, 3), round(event.end + offset_s, 3))
     segment = last.final.segment + 1 if last else 0
@@ -164,7 +166,7 @@ def placed_in_passing(last: Caption | None, speaker: str, event: Partial | Gap) 
 
 
 def not_yet_held(final: Final, held: Sequence[Caption]) -> Final | None:
-    """What is left of a final after the words whose audio these captions of the same speaker already cover."""
+    """What is left of a final after the words whose audio these captions of the same publisher already cover."""
     if any((each.own_segment, each.span) == (final.segment, (final.start, final.end)) for each in held):
         return None
     spans = [each.span for each in held]
@@ -183,7 +185,7 @@ def cut_to(final: Final, words: tuple[Word, ...]) -> Final | None:
 
 
 def revised(head: Head, caption: Caption, revision: Revision) -> Caption:
-    """`revision` is in the speaker's own times."""
+    """`revision` is in the publisher's own times."""
     new = shifted(revision, caption.final.segment, caption.offset_s)
     final = Final(new.segment, new.text, new.start, new.end, new.language, new.words)
     return replace(caption, final=final, revised_seq=head.seq + 1, by="model")

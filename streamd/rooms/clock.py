@@ -1,4 +1,4 @@
-"""When a speaker's words were said. Nobody tells the daemon, so it goes by when their audio arrives."""
+"""When a publisher's words were said. Nobody tells the daemon, so it goes by when their audio arrives."""
 
 import math
 import time
@@ -10,8 +10,8 @@ from streamd.rooms.captions import Caption
 _PAUSE_S = 2
 
 
-class Clock:
-    """`began_at` is the Unix time of the start of the speaker's audio, as if they had never paused.
+class WallClock:
+    """`began_at` is the Unix time of the start of the publisher's audio, as if they had never paused.
 
     Audio cannot arrive before it is spoken, but it can arrive late, as after a lost connection. So the clock only moves
     forward when a living connection has sent nothing for a while, and moves back if the missing audio comes after all.
@@ -59,14 +59,14 @@ class Hindsight:
         """Captions must come in order."""
         if caption.at is None:
             return
-        rises = self._rises.setdefault(caption.speaker, [])
+        rises = self._rises.setdefault(caption.publisher, [])
         segment, began_at = caption.final.segment, caption.at - caption.span[0]
         while rises and rises[-1][1] >= began_at:
             segment = rises.pop()[0]
         rises.append((segment, began_at))
 
     def corrected(self, caption: Caption) -> Caption:
-        rises = self._rises.get(caption.speaker, [])
+        rises = self._rises.get(caption.publisher, [])
         index = bisect(rises, (caption.final.segment, math.inf))
         if caption.at is None or not index:
             return caption

@@ -50,7 +50,7 @@ class Timeline:
     offset_s: float = 0.0
     _breaks_s: float = 0.0
     _began_at: float | None = None
-    _speaker: str | None = None
+    _publisher: str | None = None
 
     @classmethod
     def parse(cls, query: Mapping[str, str]) -> Self:
@@ -70,9 +70,9 @@ class Timeline:
             began_at = caption.at - caption.final.start
             self._began_at = began_at if self._began_at is None else self._began_at
             new_break_s = began_at - self._began_at - self._breaks_s
-            if new_break_s > (_BREAK_S if caption.speaker == self._speaker else 0):
+            if new_break_s > (_BREAK_S if caption.publisher == self._publisher else 0):
                 self._breaks_s += new_break_s
-            self._speaker = caption.speaker
+            self._publisher = caption.publisher
         shift_s = self._breaks_s + self.offset_s
         final = shifted(caption.final, caption.final.segment, shift_s) if shift_s else caption.final
         if final.start >= 0:

@@ -21,7 +21,7 @@ from streamd.rooms.captions import (
 from streamd.rooms.stores.contract import Log, Reader
 
 MAX_LOOKBACK = 1_024
-"""How many of a room's last captions are searched for a speaker's own."""
+"""How many of a room's last captions are searched for a publisher's own."""
 
 _CLOCK_SKEW_S = 60
 
@@ -42,16 +42,16 @@ async def _backwards(log: Reader, room: str, head: Head) -> AsyncGenerator[Capti
 
 
 async def spoken_by(
-    log: Reader, room: str, head: Head, speaker: str, began_at: float | None, far_enough: Callable[[Caption], bool]
+    log: Reader, room: str, head: Head, publisher: str, began_at: float | None, far_enough: Callable[[Caption], bool]
 ) -> list[Caption]:
-    """A speaker's newest captions, back to one that is `far_enough`, oldest first.
+    """A publisher's newest captions, back to one that is `far_enough`, oldest first.
 
-    `began_at` is the Unix time at which the speaker began. It saves searching through earlier talks.
+    `began_at` is the Unix time at which the publisher began. It saves searching through earlier talks.
     """
     found: list[Caption] = []
     async with aclosing(_backwards(log, room, head)) as captions:
         async for caption in captions:
-            if caption.speaker == speaker:
+            if caption.publisher == publisher:
                 found.append(caption)
                 if far_enough(caption):
                     break
@@ -61,11 +61,11 @@ async def spoken_by(
 
 
 async def record(log: Log, write: Write) -> None:
-    """It is safe to repeat a write, and to write a final whose audio an earlier one of that speaker has covered."""
+    """It is safe to repeat a write, and to write a final whose audio an earlier one of that publisher has covered."""
     began_at = None if write.at is None else write.at - write.span[0]
     while True:
         head = await log.head(write.room)
-        held = await spoken_by(log, write.room, head, write.speaker, began_at, lambda c: c.reach_s <= write.span[0])
+        held = await spoken_by(log, write.room, head, write.publisher, began_at, lambda c: c.reach_s <= write.span[0])
         spoken = [each for each in held if not each.hole]
         if isinstance(write.event, Final):
             is_last = held and held[-1].final.segment + 1 == head.segments
@@ -77,7 +77,7 @@ async def record(log: Log, write: Write) -> None:
                 caption = placed_mark(head, last, write, reach_s)
             elif final := not_yet_held(write.event, spoken):
                 at = None if began_at is None else round(began_at + final.start, 3)
-                caption = placed(head, last, write.speaker, final, at, reach_s)
+                caption = placed(head, last, write.publisher, final, at, reach_s)
             else:
                 return
         else:

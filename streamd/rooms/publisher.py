@@ -13,13 +13,13 @@ from streamd.errors import StorageError, StreamdError
 from streamd.events import Done, Final, Gap, Partial, Revision, shifted
 from streamd.rooms import ledger
 from streamd.rooms.captions import Caption, Hole, Span, Write
-from streamd.rooms.clock import Clock
+from streamd.rooms.clock import WallClock
 from streamd.rooms.stores.contract import Store
 
 log = logging.getLogger(__name__)
 
 _LONGEST_OUTAGE_S = 3_600
-_REVISED_WITHIN = 64  # A speaker who carries on is told again of the revisions to this many of their last finals.
+_REVISED_WITHIN = 64  # A publisher who carries on is told again of the revisions to this many of their last finals.
 _MARK_AFTER_S = 3  # Lost audio is marked after the words that came before it, or this soon if there are none.
 _LEAST_HOLE_S = 1  # Less than this between two losses, or before a resumed stream, does not count.
 # A client may drop audio that held no speech once it is 90 s old, and the speaker's page keeps ten minutes. So if what
@@ -28,19 +28,19 @@ _SILENCE_AGES_S = (80, 590)
 
 
 class Held(NamedTuple):
-    """What a room holds of a talk beyond what its speaker knows of, in the speaker's own times and numbers."""
+    """What a room holds of a talk beyond what its publisher knows of, in the publisher's own times and numbers."""
 
     finals: list[Final]
     revisions: list[Revision]
     reach_s: float
 
 
-class Speaker:
+class Publisher:
     """`id` is the same for every stream of one talk."""
 
-    def __init__(self, store: Store, room: str, speaker_id: str, forget: Callable[[], object]) -> None:
-        self._store, self._room, self.id, self._forget = store, room, speaker_id, forget
-        self.clock, self.joined_at = Clock(), time.time()
+    def __init__(self, store: Store, room: str, publisher_id: str, forget: Callable[[], object]) -> None:
+        self._store, self._room, self.id, self._forget = store, room, publisher_id, forget
+        self.clock, self.joined_at = WallClock(), time.time()
         self.on_ousted: Callable[[StreamdError], object] | None = None
         """Ends the stream after its last words, and tells its client why. Without it, nobody can take the room."""
         self.is_leaving = False  # Once this is set, only the last words remain.
@@ -67,7 +67,7 @@ class Speaker:
             self.on_ousted(fault)
 
     async def carry_on(self, segment: int, own_s: float) -> Held:
-        """For a speaker who lacks the finals from `segment` on, and has their audio from `own_s` on."""
+        """For a publisher who lacks the finals from `segment` on, and has their audio from `own_s` on."""
         try:
             began_at, head = time.time() - own_s - _LONGEST_OUTAGE_S, await self._store.head(self._room)
             own = await ledger.spoken_by(
@@ -141,7 +141,7 @@ class Speaker:
                 await self._mark_before(math.inf)
 
     async def _mark_before(self, time_s: float) -> None:
-        """A mark that cannot be stored now is tried again, until the speaker leaves."""
+        """A mark that cannot be stored now is tried again, until the publisher leaves."""
         async with self._writing:
             while self._unmarked and self._unmarked[0].start <= time_s:
                 gap = self._unmarked.pop(0)

@@ -22,7 +22,7 @@ class Form(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class _Packed(NamedTuple, Generic[AnyBlock]):
+class _PackedInputs(NamedTuple, Generic[AnyBlock]):
     """Tensors side by side in the first `size` bytes of a block."""
 
     block: AnyBlock
@@ -41,17 +41,17 @@ class _Shelf(Generic[AnyBlock]):
     def __init__(self, kind: type[AnyBlock], device: str) -> None:
         self._kind, self._block = kind, kind(_ALIGNMENT, device)
 
-    def pack(self, forms: Mapping[str, Form]) -> _Packed[AnyBlock]:
+    def pack(self, forms: Mapping[str, Form]) -> _PackedInputs[AnyBlock]:
         offsets, size = {}, 0
         for name, form in forms.items():
             offsets[name] = size + -size % _ALIGNMENT
             size = offsets[name] + size_bytes(*form)
         if size > self._block.size:
             self._block = self._kind(size, self._block.device)
-        return _Packed(self._block, size, forms, offsets)
+        return _PackedInputs(self._block, size, forms, offsets)
 
 
-def _host_views(packed: _Packed[MirroredBlock]) -> dict[str, Array]:
+def _host_views(packed: _PackedInputs[MirroredBlock]) -> dict[str, Array]:
     return {name: np.ndarray(*form, packed.block.host, packed.offsets[name]) for name, form in packed.forms.items()}
 
 

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from streamd.errors import AudioError, MovedOnError, ProtocolError, SettingsError, ShutdownError, StreamdError
 from streamd.events import Done
-from streamd.rooms.publisher import Speaker
+from streamd.rooms.publisher import Publisher
 from streamd.server.adapter import Adapter, Farewell, Message
 from streamd.server.link import Link
 from streamd.server.mailbox import Mailbox, part
@@ -21,7 +21,7 @@ _GRACE_S = 5  # A client counts its 30 s from later than we do.
 _SIGN_OF_LIFE_S = 1.5
 
 
-class Phase(Enum):
+class ConversationPhase(Enum):
     """A conversation only moves forward through these. In any of them it may be between two links."""
 
     HEARING = auto()  # The client's frames go to the engine.
@@ -36,16 +36,16 @@ class Conversation:
     def __init__(
         self,
         adapter: Adapter,
-        speaker: Speaker | None = None,
+        publisher: Publisher | None = None,
         *,
         resumable: bool = False,
         report: Callable[[], list[Message]] | None = None,
     ) -> None:
         """`report` is asked twice a second for anything that the client should be told."""
-        self.adapter, self._speaker, self._resumable, self._report = adapter, speaker, resumable, report
-        if speaker:
-            speaker.on_ousted = self.oust
-        self._phase = Phase.HEARING
+        self.adapter, self._publisher, self._resumable, self._report = adapter, publisher, resumable, report
+        if publisher:
+            publisher.on_ousted = self.oust
+        self._phase = ConversationPhase.HEARING
         self._fault: StreamdError | None = None
         self._mailbox = Mailbox([])
         self._link: Link | None = None
@@ -67,25 +67,25 @@ class Conversation:
                 await self._relay()
             finally:
                 self.adapter.close()
-                if self._speaker:
-                    await self._speaker.leave()
+                if self._publisher:
+                    await self._publisher.leave()
         except StreamdError as error:
             self._fault = error
         except Exception:
             self._fault = self._unexpected()
-        self._phase = Phase.FINISHED
+        self._phase = ConversationPhase.FINISHED
         self._mailbox.seal()
         await self._left.wait()
         return self._outcome()
 
     def finish(self, fault: StreamdError | None = None) -> None:
         """Take no more audio, send the words of what has come, and then report `fault`."""
-        if self._phase is Phase.HEARING and not self.adapter.ended:
-            self._phase, self._fault = Phase.FINISHING, fault
+        if self._phase is ConversationPhase.HEARING and not self.adapter.ended:
+            self._phase, self._fault = ConversationPhase.FINISHING, fault
             self._spawn(self._end())
 
     def shut_down(self, fault: StreamdError) -> None:
-        """As `finish`, with no chance to resume."""
+        """As `finish`, with no probability to resume."""
         self._resumable = False
         self.finish(fault)
         if self._link is None:
@@ -108,7 +108,7 @@ class Conversation:
             self._link = link
             try:
                 self._mailbox = Mailbox(self.adapter.greeting())
-                if self._phase in (Phase.FINISHED, Phase.TOLD):
+                if self._phase in (ConversationPhase.FINISHED, ConversationPhase.TOLD):
                     self._mailbox.seal()
                 if self._resumable:
                     self.adapter.handle.confirm_stalls(lambda end: self._spawn(self._confirm_stall(link, end)))
@@ -116,7 +116,7 @@ class Conversation:
             finally:
                 self._link = None
                 self._mailbox.abandon()
-                if self._resumable and self._phase is not Phase.TOLD and not link.closed_by_client:
+                if self._resumable and self._phase is not ConversationPhase.TOLD and not link.closed_by_client:
                     self._resume_timer = asyncio.get_running_loop().call_later(RESUME_S + _GRACE_S, self._give_up)
                 else:
                     self._give_up()
@@ -124,15 +124,15 @@ class Conversation:
     def _outcome(self) -> str:
         if self._fault:
             return self._fault.code
-        return "done" if self._phase is Phase.TOLD else "dropped"
+        return "done" if self._phase is ConversationPhase.TOLD else "dropped"
 
     async def _relay(self) -> None:
         async for notices in self.adapter.batches():
             if self._fault and isinstance(notices[-1], Done):
                 notices.pop()
             try:
-                if self._speaker:
-                    await self._speaker.publish(notices)
+                if self._publisher:
+                    await self._publisher.publish(notices)
             except StreamdError:
                 # Words that could not be stored still reach the one who spoke them, but the stream is not done.
                 self._mailbox.put(self.adapter.render([each for each in notices if not isinstance(each, Done)]))
@@ -146,7 +146,7 @@ class Conversation:
         try:
             await asyncio.wait([reader, writer], return_when=asyncio.FIRST_COMPLETED)
             delivered = writer.done() and writer.result()
-            if not delivered and (self._resumable or self._speaker):
+            if not delivered and (self._resumable or self._publisher):
                 self._mailbox.abandon()
                 await reader  # The frames that did arrive hold words.
             if reader.done():
@@ -158,10 +158,10 @@ class Conversation:
         if delivered:
             answered = await part(link, self.adapter.farewell(self._fault) if self._fault else Farewell())
             if answered or not self._resumable:
-                self._phase = Phase.TOLD
+                self._phase = ConversationPhase.TOLD
 
     async def _keep_reporting(self) -> None:
-        while self._report and self._phase in (Phase.HEARING, Phase.FINISHING):
+        while self._report and self._phase in (ConversationPhase.HEARING, ConversationPhase.FINISHING):
             self._mailbox.put(self._report())
             await self._mailbox.room()
             await asyncio.sleep(_REPORT_S)
@@ -170,7 +170,7 @@ class Conversation:
         """Reading goes on in every phase, so that pings are answered and a lost client is noticed."""
         adapter = self.adapter
         while (frame := await link.receive()) is not None:
-            if self._phase is not Phase.HEARING or adapter.ended:
+            if self._phase is not ConversationPhase.HEARING or adapter.ended:
                 continue
             try:
                 if answers := await adapter.take(frame):
@@ -222,8 +222,8 @@ class Conversation:
 
     def _give_up(self) -> None:
         self._left.set()
-        if self._speaker:
-            self._speaker.is_leaving = True
+        if self._publisher:
+            self._publisher.is_leaving = True
             self.finish()  # The room still wants the last words.
         else:
             self.adapter.close()

@@ -16,7 +16,7 @@ from streamd.server.local_publisher import caption_microphone
 from streamd.server.protocols.wyoming.server import Wyoming, check_wyoming_settings
 from streamd.server.routes import App
 from streamd.server.service import Service
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 from streamd.server.uploads.queue import Uploads
 from streamd.urls import STREAM_PATH
 
@@ -34,11 +34,11 @@ class Daemon:
     def __init__(self, settings: Settings, microphone_room: str | None = None) -> None:
         self._settings, self._microphone_room = settings, microphone_room
         self._tls, self._service = tls_context(settings), Service(settings)
-        self._listeners, self._wyoming_host = Listeners(settings.host), settings.wyoming_host or settings.host
+        self._ports, self._wyoming_host = Ports(settings.host), settings.wyoming_host or settings.host
         self._uploads = Uploads(self._service)
-        self._app = App(self._service, self._listeners, self._uploads)
+        self._app = App(self._service, self._ports, self._uploads)
         check_wyoming_settings(settings)
-        self._service.metrics.connections.set_function(lambda: self._listeners.connections)
+        self._service.metrics.connections.set_function(lambda: self._ports.connections)
 
     def stop(self) -> None:
         self._service.stopping.set()
@@ -86,7 +86,7 @@ class Daemon:
         service, loop, allowed_s = self._service, asyncio.get_running_loop(), self._settings.stop_timeout_s
         killed_at = loop.time() + allowed_s
         service.stop()
-        self._listeners.close()
+        self._ports.close()
         if service.driver:
             loop.call_at(killed_at - _REVISIONS_MARGIN_S, service.driver.stop_revising)
         try:
@@ -100,14 +100,14 @@ class Daemon:
 
     async def _listen(self, app: ASGIApp, port: int) -> str:
         """Returns the address, less the `ws` or `http` that its scheme begins with."""
-        port = await self._listeners.serve_http(app, port, self._tls)
+        port = await self._ports.serve_http(app, port, self._tls)
         return f"{'s' if self._tls else ''}://{_authority(self._settings.host, port)}"
 
     async def _listen_for_wyoming(self) -> int | None:
         if self._settings.wyoming_port is None:
             return None
-        protocol = Wyoming(self._service, self._listeners).protocol
-        port = await self._listeners.serve(protocol, self._wyoming_host, self._settings.wyoming_port, None)
+        protocol = Wyoming(self._service, self._ports).protocol
+        port = await self._ports.serve(protocol, self._wyoming_host, self._settings.wyoming_port, None)
         log.info("Home Assistant can use Wyoming at tcp://%s", _authority(self._wyoming_host, port))
         return port
 

@@ -18,7 +18,7 @@ from streamd.server.link import LinkLostError
 from streamd.server.protocols.native.request import query_of, room_name
 from streamd.server.responses import respond
 from streamd.server.service import Service
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 from streamd.server.transport.websocket import WebSocketLink
 
 log = logging.getLogger(__name__)
@@ -83,13 +83,13 @@ class Post:
 AnyRoute = Http | Socket | Post
 
 
-class Gate:
+class Guard:
     """One route as an ASGI application."""
 
     def __init__(
-        self, route: AnyRoute, service: Service, access: Access, listeners: Listeners, *, opens_rooms: bool = False
+        self, route: AnyRoute, service: Service, access: Access, ports: Ports, *, opens_rooms: bool = False
     ) -> None:
-        self._route, self._service, self._access, self._listeners = route, service, access, listeners
+        self._route, self._service, self._access, self._ports = route, service, access, ports
         self._opens_rooms = opens_rooms
 
     def as_route(self) -> BaseRoute:
@@ -133,7 +133,7 @@ class Gate:
             return refusal
         if self._opens_rooms and (refusal := await self._access.check_account(request)):
             return refusal
-        if isinstance(self._route, Socket) and self._listeners.connections > limit:
+        if isinstance(self._route, Socket) and self._ports.connections > limit:
             message = f"over {limit} connections are open; try again soon"
             return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "connections", message)
         return None

@@ -1,4 +1,4 @@
-"""`serve --mic`: this machine's microphone as a room's speaker."""
+"""`serve --mic`: this machine's microphone as a room's publisher."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from streamd.engine.stream.handle import Handle
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import StreamdError, one_line
 from streamd.events import Gap
-from streamd.rooms.publisher import Speaker
+from streamd.rooms.publisher import Publisher
 from streamd.server.service import Service
 
 log = logging.getLogger(__name__)
@@ -39,21 +39,21 @@ async def _caption(service: Service, room: str) -> None:
     driver = await service.engine()
     async with Microphone(service.settings.dictation.device) as microphone:
         await microphone.open()
-        speaker = await service.rooms.speak(room, may_hold=True)
-        speaker.on_ousted = lambda _: microphone.close()
+        publisher = await service.rooms.speak(room, may_hold=True)
+        publisher.on_ousted = lambda _: microphone.close()
         try:
             async with driver.open(AudioFormat(encoding="f32le"), StreamOptions(passes=Passes.BOTH)) as handle:
                 log.info("captioning the microphone %s", microphone.name)
-                await _carry(service, microphone, handle, speaker)
+                await _carry(service, microphone, handle, publisher)
         finally:
-            await speaker.leave()
+            await publisher.leave()
 
 
-async def _carry(service: Service, microphone: Microphone, handle: Handle, speaker: Speaker) -> None:
+async def _carry(service: Service, microphone: Microphone, handle: Handle, publisher: Publisher) -> None:
     def tell(news: Gap | Floats) -> None:
         if isinstance(news, Gap):
             service.metrics.lost(news.end - news.start)
-            speaker.announce(news)
+            publisher.announce(news)
 
     async def listen() -> None:
         try:
@@ -70,7 +70,7 @@ async def _carry(service: Service, microphone: Microphone, handle: Handle, speak
     listening, closing = asyncio.create_task(listen()), asyncio.create_task(close_at_stop())
     try:
         async for notices in handle.batches():
-            await speaker.publish(notices)
+            await publisher.publish(notices)
         await listening
     finally:
         listening.cancel()

@@ -18,7 +18,7 @@ from streamd.errors import StreamdError
 from streamd.server import web
 from streamd.server.access import Access, Needs
 from streamd.server.adapter import Adapter
-from streamd.server.endpoints import AnyRoute, Gate, Http, RefusedError, Socket
+from streamd.server.endpoints import AnyRoute, Guard, Http, RefusedError, Socket
 from streamd.server.protocols.deepgram import live as deepgram
 from streamd.server.protocols.deepgram import request as deepgram_request
 from streamd.server.protocols.deepgram.upload import deepgram_route
@@ -30,7 +30,7 @@ from streamd.server.responses import respond
 from streamd.server.rooms.routes import room_routes
 from streamd.server.service import Service
 from streamd.server.sharing import renew_key
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 from streamd.server.transport.websocket import WebSocketLink
 from streamd.server.uploads.queue import Uploads
 from streamd.urls import STREAM_PATH
@@ -48,7 +48,7 @@ def _with_key_apart(query: str) -> str:
 
 
 class App:
-    def __init__(self, service: Service, listeners: Listeners, uploads: Uploads) -> None:
+    def __init__(self, service: Service, ports: Ports, uploads: Uploads) -> None:
         self._service = service
         self._access = access = Access(service.settings)
         posted = [*openai_routes(uploads), deepgram_route(uploads)]
@@ -67,8 +67,8 @@ class App:
             Http("/metrics", self._metrics, needs=Needs.METRICS_TOKEN),
             *(Http(path, self._not_upgraded) for path in _SOCKET_PATHS),
         ]
-        self._routes = [Gate(each, service, access, listeners, opens_rooms=each in rooms).as_route() for each in routes]
-        unmatched = Gate(Http("/{path:path}", self._unmatched), service, access, listeners)
+        self._routes = [Guard(each, service, access, ports, opens_rooms=each in rooms).as_route() for each in routes]
+        unmatched = Guard(Http("/{path:path}", self._unmatched), service, access, ports)
         # A route for every method comes last, so that a wrong method is checked and answered like any other request.
         self._router = Router([*self._routes, Route("/{path:path}", unmatched)], False, default=unmatched)
         # A socket needs no leave from a browser, but a page on an allowed origin needs it to post a recording.

@@ -78,23 +78,23 @@ class Service:
         return None
 
     async def _open_native(self, asked: StreamRequest) -> Conversation:
-        replaces = asked.takeover and asked.room is not None and self.rooms.has_speaker_here(asked.room)
-        adapter, speaker = native.Native(asked, replaces=replaces), None
+        replaces = asked.takeover and asked.room is not None and self.rooms.has_publisher_here(asked.room)
+        adapter, publisher = native.Native(asked, replaces=replaces), None
         (await self.engine()).check(adapter.options)  # A stream that cannot open must not take a room from anyone.
         if asked.room is not None:
             # Only a client that sends `kept` counts from the start of its talk, so only its key stands for the talk.
             key = None if asked.kept is None else asked.resume
-            speaker = await self.rooms.speak(asked.room, key, takeover=asked.takeover, may_hold=asked.status)
+            publisher = await self.rooms.speak(asked.room, key, takeover=asked.takeover, may_hold=asked.status)
         try:
-            if speaker:
-                await adapter.join(speaker)
+            if publisher:
+                await adapter.join(publisher)
             adapter.open(await self.engine())
         except Exception:
-            if speaker:
-                await speaker.leave()
+            if publisher:
+                await publisher.leave()
             raise
         report = adapter.status if asked.status else None
-        conversation = Conversation(adapter, speaker, resumable=asked.resume is not None, report=report)
+        conversation = Conversation(adapter, publisher, resumable=asked.resume is not None, report=report)
         return self._start(conversation, asked.resume)
 
     async def serve(self, link: Link, adapter: Adapter) -> None:

@@ -15,7 +15,7 @@ Format = Literal["text", "json", "srt", "vtt", "md"]
 SUFFIXES: dict[Format, str] = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "md": ".md"}
 
 
-class _Writer(Protocol):
+class _Format(Protocol):
     """Gives one file in parts: `header`, then `add` for each final in turn, then `close`."""
 
     header: str
@@ -27,7 +27,7 @@ class _Writer(Protocol):
     def close(self) -> str: ...
 
 
-class _Lines:
+class _LineFormat:
     header = ""
 
     def add(self, final: Final | Revision, channel: int | None) -> str:
@@ -65,10 +65,10 @@ class _Json:
         return f']{holes}, "text": {json.dumps("".join(self._texts), ensure_ascii=False)}}}\n'
 
 
-def _writer(kind: Format, name: str, label: str) -> _Writer:
+def _writer(kind: Format, name: str, label: str) -> _Format:
     match kind:
         case "text":
-            return _Lines()
+            return _LineFormat()
         case "json":
             return _Json(label, name)
         case "md":

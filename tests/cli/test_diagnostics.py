@@ -96,7 +96,7 @@ def test_verification_finds_kernels_that_are_wrong(settings):
         encode([(slot, replace(request, frames=request.frames[::-1])) for slot, request in batch], threads)
 
     loaded.model.backend.encode = misplace
-    assert verify(loaded, settings, speech("sentence")).tensors["fused kernels: chance"] > TOLERANCE
+    assert verify(loaded, settings, speech("sentence")).tensors["fused kernels: probability"] > TOLERANCE
 
 
 def test_doctor_names_clashing_packages_even_when_the_runtime_is_gutted(tmp_path):

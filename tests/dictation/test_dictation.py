@@ -17,7 +17,7 @@ from services import authority, eventually
 from support import RATE, need, said, save_wav, silence, speech, streamd, trimmed, words
 
 from streamd.audio.microphone.capture import choose
-from streamd.audio.microphone.input import Lost, Microphone
+from streamd.audio.microphone.input import Dropout, Microphone
 from streamd.config import DictationSettings
 from streamd.dictation.desktop.keyboard import find_typist
 from streamd.dictation.dictation import Dictation
@@ -270,7 +270,7 @@ async def test_audio_that_nobody_reads_in_time_becomes_a_gap(desk, monkeypatch):
             await microphone.open()
             await asyncio.sleep(2)
             first = await microphone.read()
-    assert isinstance(first, Lost) and first.seconds > 0.5
+    assert isinstance(first, Dropout) and first.seconds > 0.5
 
 
 @pytest.mark.parametrize("fault", ["PortAudio is missing", "no microphone matches 'nothing'"])

@@ -1,4 +1,4 @@
-"""A whole e-mail, spoken with its punctuation and heard by the default model. scripts/fixtures/make_email.py has the words."""
+"""A whole e-mail, spoken with its punctuation and heard by the default model. make_email.py has the words."""
 
 import re
 

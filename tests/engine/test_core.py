@@ -53,7 +53,7 @@ def test_flushing_without_end_cannot_starve_a_partial():
 
 
 def test_a_host_that_has_slowed_admits_fewer_until_it_recovers():
-    rig = Rig(scripted(slots=32, speaker_cost=0.1), step_s=0.03, cost=0.05)
+    rig = Rig(scripted(slots=32, stream_cost=0.1), step_s=0.03, cost=0.05)
     for _ in range(6):
         rig.call(MINUTE)
     rig.run(10)
@@ -77,7 +77,7 @@ def test_max_streams_is_obeyed_whatever_the_load():
 
 
 def test_silent_clients_hold_nothing_and_are_served_when_they_speak():
-    rig = Rig(scripted(slots=4, speaker_cost=1.0))
+    rig = Rig(scripted(slots=4, stream_cost=1.0))
     late_words = np.concatenate([np.zeros(8 * RATE, np.float32), talk(script(3))])
     silent = [rig.call(late_words) for _ in range(100)]
     rig.run(1)
@@ -92,9 +92,9 @@ def test_a_stream_that_has_fallen_quiet_gives_its_slot_back():
     rig = Rig()
     caller = rig.call(talk(script(6), every=3, pause_s=20))
     rig.run(10)
-    assert (rig.core.first.slots_held, rig.core.admission.speakers) == (1, 1)
+    assert (rig.core.first.slots_held, rig.core.admission.active_streams) == (1, 1)
     rig.run(10)
-    assert (rig.core.first.slots_held, rig.core.admission.speakers) == (0, 0)
+    assert (rig.core.first.slots_held, rig.core.admission.active_streams) == (0, 0)
     rig.finish()
     assert caller.words == script(6)
     assert [final.start for final in caller.events(Final)] == [0, 20.96]

@@ -39,7 +39,7 @@ def heard_beside(count, audio, make_rig, **options):
 )
 def test_a_speaker_keeps_their_partials(slots, count, audio, options):
     def make_rig():
-        return Rig(scripted(slots=slots, max_batch=8, speaker_cost=0.3), step_s=0.06, cost=0.1)
+        return Rig(scripted(slots=slots, max_batch=8, stream_cost=0.3), step_s=0.06, cost=0.1)
 
     alone, beside = (heard_beside(each, audio, make_rig, **options) for each in (0, count))
     assert len(beside.events(Partial)) >= KEPT * len(alone.events(Partial))
@@ -86,14 +86,14 @@ def test_a_stream_without_endpointing_counts_only_while_it_speaks():
     counts = []
     for seconds in (3, 3, 20):
         rig.run(seconds)
-        counts.append(rig.core.admission.speakers)
+        counts.append(rig.core.admission.active_streams)
     assert counts == [0, 1, 0]
 
 
 @pytest.mark.parametrize("endpointing", [True, False])
 @pytest.mark.parametrize("backlog_s", [0, 4])
 def test_speakers_who_connect_at_once_get_their_words_before_they_are_turned_away(backlog_s, endpointing):
-    rig = Rig(scripted(speaker_cost=0.5))
+    rig = Rig(scripted(stream_cost=0.5))
     rig.core.admission.measure = lambda *_: None
     callers = [rig.call(talk(WORDS), backlog_s=backlog_s, endpointing=endpointing) for _ in range(7)]
     rig.finish()
@@ -107,7 +107,7 @@ def test_speakers_who_connect_at_once_get_their_words_before_they_are_turned_awa
 
 
 def test_a_stream_that_has_sent_all_its_audio_is_not_turned_away():
-    rig = Rig(scripted(speaker_cost=2))
+    rig = Rig(scripted(stream_cost=2))
     rig.core.admission.measure = lambda *_: None
     rig.call(SPEECH, backlog_s=2)
     brief = rig.call(talk(script(9), every=3), backlog_s=10)
@@ -116,7 +116,7 @@ def test_a_stream_that_has_sent_all_its_audio_is_not_turned_away():
 
 
 def test_a_speaker_is_not_turned_away_if_a_place_frees_during_their_first_words():
-    rig = Rig(scripted(speaker_cost=2))
+    rig = Rig(scripted(stream_cost=2))
     rig.core.admission.measure = lambda *_: None
     leaving, staying = rig.call(SPEECH), rig.call(SPEECH)
     rig.run(1)
@@ -127,7 +127,7 @@ def test_a_speaker_is_not_turned_away_if_a_place_frees_during_their_first_words(
 
 @pytest.mark.parametrize("settings", [{"max_streams": 1}, {}])
 def test_a_stream_that_replaces_another_needs_no_place_of_its_own(settings):
-    rig = Rig(scripted(speaker_cost=2), **settings)
+    rig = Rig(scripted(stream_cost=2), **settings)
     rig.core.admission.measure = lambda *_: None
     rig.call(SPEECH)
     rig.run(1)

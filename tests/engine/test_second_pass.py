@@ -121,10 +121,10 @@ def test_a_slow_second_pass_gives_up_old_segments_and_never_pauses_the_speaker(c
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_revision_after_a_segment_that_was_given_up_has_all_its_words(seed):
-    chance = random.Random(seed)
-    rig = two_passes(first=Sentences(), second_cost=chance.uniform(1.3, 3))
-    words = chance.sample(WORDS, 500)
-    caller = rig.call(talk(words, every=chance.choice([0, 45, 70]), pause_s=0.8), passes=Passes.BOTH)
+    probability = random.Random(seed)
+    rig = two_passes(first=Sentences(), second_cost=probability.uniform(1.3, 3))
+    words = probability.sample(WORDS, 500)
+    caller = rig.call(talk(words, every=probability.choice([0, 45, 70]), pause_s=0.8), passes=Passes.BOTH)
     rig.finish()
     assert rig.counts.outcomes[Outcome.BEHIND] > 0 < rig.counts.outcomes[Outcome.REVISED]
     assert [word.lower().strip(".") for word in caller.revised_words] == words

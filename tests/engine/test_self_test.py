@@ -13,7 +13,7 @@ from streamd.models.hub import fetch
 from streamd.models.sherpa.model import Transducer
 from streamd.models.whisper.fused.backend import FusedBackend
 from streamd.models.whisper.model import Whisper
-from streamd.models.whisper.onnx.network import Network
+from streamd.models.whisper.onnx.backend import OnnxBackend
 from streamd.runtime.providers import Runtime
 
 
@@ -98,7 +98,7 @@ def test_healthy_models_pass_on_the_cpu_whatever_their_language(load_with, forei
 @pytest.mark.parametrize("knows_english", [True, False])
 @pytest.mark.parametrize("kernels", ["auto", "onnx"])
 def test_a_cpu_back_end_that_miscomputes_is_refused(load_with, foreign, monkeypatch, kernels, knows_english, fault):
-    for backend in (FusedBackend, Network):
+    for backend in (FusedBackend, OnnxBackend):
         deafen(monkeypatch, backend, fault)
     with pytest.raises(ProviderError, match="cpu failed its self-test"):
         load_with(model="tiny" if knows_english else foreign, kernels=kernels, precision="int8")

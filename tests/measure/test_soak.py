@@ -16,11 +16,11 @@ from websockets.asyncio.server import serve
 
 from streamd.measure.manifest import read_manifest
 from streamd.measure.soak import trends
-from streamd.measure.soak.call import Target
+from streamd.measure.soak.call import Destination
 from streamd.measure.soak.capacity import MAX_STREAMS, find_capacity
 from streamd.measure.soak.dialects import DIALECTS
 from streamd.measure.soak.plan import LONG_RUN_S, Limits, Plan
-from streamd.measure.soak.playlist import Clip, Script
+from streamd.measure.soak.playlist import Clip, Playlist
 from streamd.measure.soak.run import run_plan
 from streamd.measure.soak.verdict import judge, summarise
 from streamd.models.scripted import WORDS, voice
@@ -191,7 +191,7 @@ def test_a_long_run_has_a_rate_of_growth_and_a_drift():
 
 async def test_a_generator_that_falls_behind_says_so(scripted_daemon, manifest):
     clips = [Clip.of(item, Vad(None)) for item in read_manifest(manifest)]
-    target = Target(scripted_daemon.url, DIALECTS["streamd"])
+    target = Destination(scripted_daemon.url, DIALECTS["streamd"])
     run = await run_plan(target, clips, Plan(duration_s=2), lambda _: time.sleep(0.15))
     assert judge(summarise(run), Limits())["verdict"] == "not valid"
 
@@ -215,7 +215,7 @@ def test_a_soak_that_cannot_run_exits_2(arguments, message):
 
 def test_a_cut_recording_is_scored_against_what_was_played():
     clip = Clip.of(ITEMS["story"], Vad(find_silero(None)))
-    script, half = Script([clip], 0, len(clip.voiced) // 2, 0), len(said("story").split()) // 2
+    script, half = Playlist([clip], 0, len(clip.voiced) // 2, 0), len(said("story").split()) // 2
     assert len(list(script.audio())) == script.frames
     assert abs(len(script.reference(" ".join(said("story").split()[:half])).split()) - half) <= 2
     assert len(script.reference("").split()) > half / 2  # a server cannot score well by saying nothing

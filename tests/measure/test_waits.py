@@ -8,7 +8,7 @@ import pytest
 from streamd.measure.soak.call import Call
 from streamd.measure.soak.dialects import Result
 from streamd.measure.soak.plan import Plan
-from streamd.measure.soak.playlist import FRAME_S, Clip, Script
+from streamd.measure.soak.playlist import FRAME_S, Clip, Playlist
 
 FIRST, SECOND = (1, 2), (18, 19)
 
@@ -18,7 +18,7 @@ def longest_wait_s(sounds, finals):
     voiced = np.zeros(round(30 / FRAME_S), bool)
     for start_s, end_s in sounds:
         voiced[round(start_s / FRAME_S) : round(end_s / FRAME_S)] = True
-    script = Script([Clip(SimpleNamespace(language="en"), b"", voiced)], 0, len(voiced), 0)
+    script = Playlist([Clip(SimpleNamespace(language="en"), b"", voiced)], 0, len(voiced), 0)
     call = Call(script, Plan(), "polite", np.random.default_rng(0))
     for at_s, start_s, end_s in finals:
         call._take(at_s, Result("final", "words", "", start_s, end_s))

@@ -238,7 +238,9 @@ def test_speech_is_recovered_when_the_decoder_gives_up(hear, loaded, monkeypatch
         """The real decoder, except that it ends every text at 24 tokens."""
         return [
             [
-                each._replace(end_chance=1.0, chance=0.0) if request.cached + request.rows - back > 24 else each
+                each._replace(end_probability=1.0, probability=0.0)
+                if request.cached + request.rows - back > 24
+                else each
                 for back, each in zip(reversed(range(request.wanted)), answer, strict=True)
             ]
             for (_, request), answer in zip(batch, decode(self, batch), strict=True)

@@ -15,7 +15,7 @@ from streamd import load_settings
 from streamd.audio import fbank
 from streamd.errors import ModelError, SettingsError
 from streamd.measure.local_daemon import local_daemon
-from streamd.measure.sherpa import Sherpa
+from streamd.measure.sherpa import SherpaOnnx
 from streamd.models.contract import Chunk, Guidance
 from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
 from streamd.models.sherpa.model import Transducer
@@ -36,7 +36,7 @@ def transducer(folder, fixed_shapes=False, name="test"):
 
 @cache
 def expected(kind, name, language=None):
-    (result,) = Sherpa(transducer(kind), 1).decode([speech(name)], RATE, language)
+    (result,) = SherpaOnnx(transducer(kind), 1).decode([speech(name)], RATE, language)
     return result
 
 
@@ -195,9 +195,9 @@ def test_terms_raise_a_beginning_a_little_and_a_continuation_much():
     pieces = [b" KU", b" COO", b"BER", b"PER", b"NETES", "文".encode(), b""]
     terms = Terms(["Kubernetes", "文"], Spellings(dict(enumerate(pieces))))
 
-    def chosen(best, rival, chance):
-        chances = np.where(terms.asked == rival, chance, 0).astype(np.float32)
-        return terms.choose(best, 0.6, chances)[0]
+    def chosen(best, rival, probability):
+        probabilities = np.where(terms.asked == rival, probability, 0).astype(np.float32)
+        return terms.choose(best, 0.6, probabilities)[0]
 
     assert sorted(terms.asked) == [0, 5]
     assert (chosen(1, 0, 0.35), chosen(1, 0, 0.1), chosen(3, 2, 0.3)) == (0, 1, 3)

@@ -12,11 +12,11 @@ from websockets.asyncio.client import connect
 
 from streamd import Partial, Revision
 from streamd.rooms import ledger
-from streamd.rooms.clock import Clock
+from streamd.rooms.clock import WallClock
 from streamd.server.addresses import Interface, Machine
 from streamd.server.rooms.viewer import Wishes
 from streamd.server.sharing import address_for_viewers
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 
 
 def revision(segment, text):
@@ -75,7 +75,7 @@ async def test_audio_that_two_streams_of_one_talk_decoded_is_stored_once_in_what
     ],
 )
 def test_the_clock_follows_real_breaks_alone(monkeypatch, arrivals, began_at):
-    clock, position_s = Clock(), 0
+    clock, position_s = WallClock(), 0
     for arrival in arrivals:
         if arrival is None:
             clock.link_changed()
@@ -95,7 +95,7 @@ async def test_a_slow_viewer_skips_partials_but_no_final_and_delays_nobody(tmp_p
         link.accept()
         await hub.watch(link, "talk", Wishes())
 
-    with closing(Listeners("127.0.0.1")) as listeners:
+    with closing(Ports("127.0.0.1")) as listeners:
         url = f"ws://127.0.0.1:{await listeners.serve_http(app, 0, None)}"
         async with open_hub(tmp_path) as hub, connect(url, max_queue=1) as slow, connect(url, max_queue=None) as quick:
             speaker = await hub.speak("talk")

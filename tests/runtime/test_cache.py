@@ -34,15 +34,15 @@ NOBODY = 65_534
 def damage(path, kind, seed=0):
     """The file keeps its time, and where it can its size."""
     facts, content = path.stat(), bytearray(path.read_bytes())
-    chance = random.Random(f"{seed} {path.name} {kind}")
-    while not content[place := chance.randrange(len(content))]:
+    probability = random.Random(f"{seed} {path.name} {kind}")
+    while not content[place := probability.randrange(len(content))]:
         pass
     if kind == "missing":
         return path.unlink()
     if kind == "zeros":
         content[place : place + 4_096] = bytes(min(4_096, len(content) - place))
     elif kind == "bit":
-        content[place] ^= 1 << chance.randrange(8)
+        content[place] ^= 1 << probability.randrange(8)
     else:
         del content[place if kind == "cut" else 0 :]
     path.write_bytes(content)

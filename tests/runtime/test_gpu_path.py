@@ -137,7 +137,7 @@ def test_a_transducers_shapes_lie_inside_its_profile_and_its_state_stays_put(kin
     assert {name for name, session in runtime.sessions.items() if any(session.down)} == {"choice"}
 
 
-def test_only_the_chances_that_are_asked_for_are_fetched(cache_dir):
+def test_only_the_probabilities_that_are_asked_for_are_fetched(cache_dir):
     model, sessions = as_on_a_gpu(cache_dir)
     view = View(np.arange(1), np.zeros((1, PAGE_CELLS), np.float32))
     model.backend.decode([(0, Decode([0, 0], 0, 2, view))])
@@ -150,7 +150,7 @@ def test_the_bytes_that_cross_do_not_grow_with_the_state(played):
     _, sessions, _ = played
     assert not any(sessions["encoder"].down + sessions["store"].down)
     decoder = sessions["decoder"]
-    # A token, its peak and about a hundred chances for each row, early or late; logits would be 200 kB a row.
+    # A token, its peak and about a hundred probabilities for each row, early or late; logits would be 200 kB a row.
     assert len({size / len(run["wanted"]) for size, run in zip(decoder.down, decoder.runs, strict=True)}) == 1
     assert decoder.down[0] / len(decoder.runs[0]["wanted"]) < 500
     # What goes up is token ids and a page table, where the state that they name is megabytes.

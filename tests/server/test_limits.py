@@ -20,7 +20,7 @@ from streamd.models.contract import Guidance
 from streamd.models.scripted import Scripted
 from streamd.server.adapter import Message
 from streamd.server.mailbox import Mailbox
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 from streamd.server.uploads import spool
 
 AUDIO = pcm(spoken(FIRST))
@@ -127,13 +127,13 @@ async def test_a_resume_can_repeat_1_024_finals(daemon):
 
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux has it")
 async def test_the_kernel_is_told_to_drop_a_peer_after_5_minutes(daemon, monkeypatch):
-    timeouts_ms, opened = [], Listeners.opened
+    timeouts_ms, opened = [], Ports.opened
 
     def noted(listeners, transport):
         opened(listeners, transport)
         timeouts_ms.append(transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT))
 
-    monkeypatch.setattr(Listeners, "opened", noted)
+    monkeypatch.setattr(Ports, "opened", noted)
     await outcome(daemon.url)
     assert timeouts_ms == [300_000]
 

@@ -28,11 +28,11 @@ _GONE = "the microphone has stopped; check its cable and the sound server"
 
 
 @dataclass(frozen=True)
-class Lost:
+class Dropout:
     seconds: float
 
 
-def _samples_in(item: Floats | Lost | None) -> int:
+def _samples_in(item: Floats | Dropout | None) -> int:
     return len(item) if isinstance(item, np.ndarray) else 0
 
 
@@ -87,7 +87,7 @@ class Microphone:
         self._spare: _Recorder | None = None
         self._recorder: _Recorder | None = None
         self._task: asyncio.Task[None] | None = None
-        self._waiting: deque[Floats | Lost | None] = deque()
+        self._waiting: deque[Floats | Dropout | None] = deque()
         self._waiting_samples, self._limit_samples = 0, _MAX_WAITING_SAMPLES
         self._heard_at_s = 0.0
         self._arrived, self._closing = asyncio.Event(), asyncio.Event()
@@ -139,7 +139,7 @@ class Microphone:
         """Make `read` give None after the audio so far, with the device still open."""
         self._put(None)
 
-    async def read(self) -> Floats | Lost | None:
+    async def read(self) -> Floats | Dropout | None:
         while not self._waiting:
             self._arrived.clear()
             await self._arrived.wait()
@@ -147,16 +147,16 @@ class Microphone:
         self._waiting_samples -= _samples_in(item)
         return item
 
-    def _put(self, item: Floats | Lost | None) -> None:
+    def _put(self, item: Floats | Dropout | None) -> None:
         self._waiting.append(item)
         self._waiting_samples += _samples_in(item)
         lost_s = 0.0
         while self._waiting_samples > self._limit_samples and isinstance(item, np.ndarray):
             oldest = self._waiting.popleft()
             self._waiting_samples -= _samples_in(oldest)
-            lost_s += oldest.seconds if isinstance(oldest, Lost) else _samples_in(oldest) / SAMPLE_RATE
+            lost_s += oldest.seconds if isinstance(oldest, Dropout) else _samples_in(oldest) / SAMPLE_RATE
         if lost_s and self._limit_samples == _MAX_WAITING_SAMPLES:
-            self._waiting.appendleft(Lost(lost_s))
+            self._waiting.appendleft(Dropout(lost_s))
         self._arrived.set()
 
     async def _connect(self, recorder: _Recorder) -> PcmDecoder:
@@ -177,7 +177,7 @@ class Microphone:
             try:
                 if decoder is None:
                     decoder = await self._connect(await _Recorder.start())
-                    self._waiting.insert(-1, Lost(time.monotonic() - lost_at_s))
+                    self._waiting.insert(-1, Dropout(time.monotonic() - lost_at_s))
                     log.warning("the microphone is back")
                 await self._listen(decoder)
             except StreamdError as error:
@@ -204,7 +204,7 @@ class Microphone:
             self._heard_at_s = now_s = time.monotonic()
             if kind == capture.OVERRUN:
                 # The driver does not say how much was lost, so the clock must.
-                self._put(lost := Lost(max(_LEAST_LOST_S, now_s - began_s - accounted_s)))
+                self._put(lost := Dropout(max(_LEAST_LOST_S, now_s - began_s - accounted_s)))
                 accounted_s += lost.seconds
                 continue
             accounted_s += len(payload) / decoder.format.bytes_per_second

@@ -1,4 +1,4 @@
-"""Turns stable words into edits: it picks out commands and replacements, and hands the rest to a `Page`.
+"""Turns stable words into edits: it picks out commands and replacements, and hands the rest to a `Manuscript`.
 
 Whatever later words could change waits for them: the start of a known phrase, and a command that may be mere words.
 """
@@ -12,7 +12,7 @@ from streamd.config import DictationSettings
 from streamd.dictation.text.commands import Action, After, Before, Command, commands_in_force, is_meant
 from streamd.dictation.text.english import DETERMINERS, OPENERS, STAMMERED
 from streamd.dictation.text.fillers import without_fillers
-from streamd.dictation.text.manuscript import Edit, Page
+from streamd.dictation.text.manuscript import Edit, Manuscript
 from streamd.dictation.text.phrases import Phrases
 from streamd.events import Final, Partial, Word
 from streamd.text.scripts import UNSPACED_CHARACTER
@@ -48,7 +48,7 @@ class Composer:
         replacements = {term: term for term in settings.vocabulary} | settings.replacements
         literals = {f"literal {phrase}": phrase for phrase in commands}
         self._phrases = Phrases[Command | str]({**commands, **literals, **replacements})
-        self.page = Page()
+        self.manuscript = Manuscript()
         self._taken = 0  # How many characters of the open segment's text have been taken.
         self._pending = ""  # The end of that text, which has not been dealt with.
         self._before = Before.PAUSE
@@ -65,7 +65,7 @@ class Composer:
             # Whether a word is a stammer depends on the next ones, and whether it is a filler, on the language.
             if not self._drops_fillers:
                 self._compose(closes=False)
-        return self.page.take_edit()
+        return self.manuscript.take_edit()
 
     def has_news(self, event: Partial | Final) -> bool:
         return isinstance(event, Final) or len(event.stable) > self._taken
@@ -74,18 +74,18 @@ class Composer:
         """A stream that failed may have left words waiting. A `spaced` dictation ends ready for the next."""
         self._close("")
         if spaced:
-            self.page.leave_space()
-        return self.page.take_edit()
+            self.manuscript.leave_space()
+        return self.manuscript.take_edit()
 
     def _close(self, language: str) -> None:
         if self._drops_fillers:
             self._pending = without_fillers(self._pending, language)
             first, _, others = self._pending.partition(" ")
-            if first in STAMMERED and first == self.page.last_word:
+            if first in STAMMERED and first == self.manuscript.last_word:
                 self._pending = others
         self._compose(closes=True)
         self._taken, self._before = 0, Before.PAUSE
-        self.page.pause()
+        self.manuscript.pause()
 
     def _compose(self, *, closes: bool) -> None:
         while True:
@@ -102,7 +102,7 @@ class Composer:
             gap, following = text[len(plain) : found.start()], text[found.end() :]
             meaning = self._phrases.meaning(found)
             if isinstance(meaning, str):
-                self.page.write(meaning, spaced=bool(gap) or self._follows_command, verbatim=True)
+                self.manuscript.write(meaning, spaced=bool(gap) or self._follows_command, verbatim=True)
                 self._before, self._follows_command = Before.WORD, False
             elif meaning and self._is_meant(meaning, gap, following, closes=closes):
                 self._obey(meaning)
@@ -113,11 +113,11 @@ class Composer:
             self._pending = following
 
     def _is_meant(self, command: Command, gap: str, following: str, *, closes: bool) -> bool:
-        if re.match(r"[-'’]\w", following) or (not gap and self.page.last_word.endswith("-")):
+        if re.match(r"[-'’]\w", following) or (not gap and self.manuscript.last_word.endswith("-")):
             return False  # It is part of a longer word, such as "comma-separated".
         before = Before.PAUSE if _PAUSE in gap and self._before is not Before.COMMAND else self._before
         after = self._after(following, closes=closes)
-        return is_meant(command, before, after, in_list=self.page.in_list, spoken_marks=self._spoken_marks)
+        return is_meant(command, before, after, in_list=self.manuscript.in_list, spoken_marks=self._spoken_marks)
 
     def _after(self, following: str, *, closes: bool) -> After:
         words = following.lstrip(f"{_MARKS} {_PAUSE}")
@@ -136,8 +136,8 @@ class Composer:
 
     def _obey(self, command: Command) -> None:
         if command.action is not Action.ERASE:
-            self.page.obey(command)
-        elif not self.page.erase_phrase():
+            self.manuscript.obey(command)
+        elif not self.manuscript.erase_phrase():
             log.warning("nothing was erased, because no dictated text is known to be at the cursor")
         self._before, self._follows_command = Before.COMMAND, True
 
@@ -160,5 +160,5 @@ class Composer:
     def _write_word(self, word: str, *, spaced: bool) -> None:
         in_doubt = self._follows_command or (self._spoken_marks and self._before is Before.PAUSE)
         is_abbreviation = self._spoken_marks and word.endswith(".")
-        self.page.write(word, spaced=spaced, verbatim=is_abbreviation, capital_in_doubt=in_doubt)
+        self.manuscript.write(word, spaced=spaced, verbatim=is_abbreviation, capital_in_doubt=in_doubt)
         self._follows_command = False

@@ -30,7 +30,7 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Ending:
     """The end of the text."""
 
     length: int = 0
@@ -40,10 +40,10 @@ class _Place:
     in_list: bool = False
 
 
-class Page:
+class Manuscript:
     def __init__(self) -> None:
-        self._place = _Place()
-        self._phrase_starts: deque[_Place] = deque(maxlen=MAX_PHRASES)
+        self._place = _Ending()
+        self._phrase_starts: deque[_Ending] = deque(maxlen=MAX_PHRASES)
         self._edit = Edit()
         self._paused = True  # Whether the next text begins a phrase.
 

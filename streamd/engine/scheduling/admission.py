@@ -11,18 +11,18 @@ Owner = TypeVar("Owner")
 
 MAX_OPEN_STREAMS = 4_096
 QUIET_S = 15.0
-"""A stream that has had no speech for this long no longer counts as a speaker."""
+"""A stream that has had no speech for this long no longer counts as active."""
 
 _PROBATION_S = 5.0
-_GRACE_S = 2.0  # A speaker for whom there is no room may finish their first words, and a place may free meanwhile.
+_GRACE_S = 2.0  # A stream for which there is no room may finish its first words, and a place may free meanwhile.
 _STEP_OVERHEAD_S = 0.6  # A step costs about as much as this much more audio would, whatever its length.
-_FULL_CADENCE_S = 0.6  # The engine is full when each speaker gets a step this often.
+_FULL_CADENCE_S = 0.6  # The engine is full when each active stream gets a step this often.
 _MEMORY_S = 8.0
 _PRIOR_AUDIO_S = 2.0  # The measurement at start-up counts as much as steps over this much audio.
 _FULL_CADENCE_COST = (_FULL_CADENCE_S + _STEP_OVERHEAD_S) / _FULL_CADENCE_S
 
 
-class Verdict(Enum):
+class Admittance(Enum):
     SERVE = auto()
     WAIT = auto()
     TURN_AWAY = auto()
@@ -31,41 +31,41 @@ class Verdict(Enum):
 class Admission(Generic[Owner]):
     """With `max_streams`, every open stream counts against it.
 
-    Without it, only live speakers count, against what the workers could carry at the speed of their latest steps.
+    Without it, only active streams count, against what the workers could carry at the speed of their latest steps.
     So silent clients and files cost no places, and a host that has slowed admits fewer.
     """
 
-    def __init__(self, max_streams: int | None, workers: int, speaker_cost: float) -> None:
-        """`speaker_cost` is the share of a worker that one speaker was measured to need at start-up."""
+    def __init__(self, max_streams: int | None, workers: int, stream_cost: float) -> None:
+        """`stream_cost` is the share of a worker that one active stream was measured to need at start-up."""
         self._max_streams, self._workers = max_streams, workers
-        self._prior_s = _PRIOR_AUDIO_S * speaker_cost / _FULL_CADENCE_COST
+        self._prior_s = _PRIOR_AUDIO_S * stream_cost / _FULL_CADENCE_COST
         self._spent_s = self._audio_s = self._measured_at_s = 0.0
         self._probation_ends_s: dict[Owner, float] = {}
         self._grace_ends_s: dict[Owner, float] = {}
         self._graces: Deadlines[Owner] = Deadlines()
-        self._speakers: Deadlines[Owner] = Deadlines()
+        self._active: Deadlines[Owner] = Deadlines()
 
     @property
     def streams(self) -> int:
         return len(self._probation_ends_s)
 
     @property
-    def speakers(self) -> int:
-        return len(self._speakers)
+    def active_streams(self) -> int:
+        return len(self._active)
 
     @property
     def next_s(self) -> float:
-        return min(self._speakers.next_s, self._graces.next_s)
+        return min(self._active.next_s, self._graces.next_s)
 
     def is_speaking(self, owner: Owner) -> bool:
-        return owner in self._speakers
+        return owner in self._active
 
     def capacity(self, now_s: float) -> int:
         if self._max_streams is not None:
             return self._max_streams
         self._fade(now_s)
-        speaker_cost = _FULL_CADENCE_COST * (self._spent_s + self._prior_s) / (self._audio_s + _PRIOR_AUDIO_S)
-        return max(1, min(int(self._workers / speaker_cost), MAX_OPEN_STREAMS))
+        stream_cost = _FULL_CADENCE_COST * (self._spent_s + self._prior_s) / (self._audio_s + _PRIOR_AUDIO_S)
+        return max(1, min(int(self._workers / stream_cost), MAX_OPEN_STREAMS))
 
     def check(self, now_s: float, *, live: bool) -> None:
         """Raises `CapacityError` if a new stream would be refused."""
@@ -76,11 +76,11 @@ class Admission(Generic[Owner]):
             raise self.refusal()
 
     def _is_full(self, now_s: float) -> bool:
-        return self._max_streams is None and self.speakers >= self.capacity(now_s)
+        return self._max_streams is None and self.active_streams >= self.capacity(now_s)
 
     def refusal(self) -> CapacityError:
         return CapacityError(
-            f"{self.speakers} streams are speaking, which is all that this machine can carry now; "
+            f"{self.active_streams} streams are speaking, which is all that this machine can carry now; "
             "try again soon, or set max_streams"
         )
 
@@ -89,26 +89,26 @@ class Admission(Generic[Owner]):
 
     def leave(self, owner: Owner) -> None:
         del self._probation_ends_s[owner]
-        self._speakers.clear(owner)
+        self._active.clear(owner)
         self._end_grace(owner)
 
-    def speaks(self, owner: Owner, now_s: float, *, has_paused: bool) -> Verdict:
+    def speaks(self, owner: Owner, now_s: float, *, has_paused: bool) -> Admittance:
         """Count a live stream's speech.
 
-        Many speakers may connect at once, before any has made a sound. So one that has only just connected is judged
+        Many streams may connect at once, before any has made a sound. So one that has only just connected is judged
         again at its first speech. An older stream is always served.
         """
         is_new = owner in self._grace_ends_s or now_s < self._probation_ends_s[owner]
-        if is_new and owner not in self._speakers and self._is_full(now_s):
+        if is_new and owner not in self._active and self._is_full(now_s):
             ends_s = self._grace_ends_s.setdefault(owner, now_s + _GRACE_S)
             if has_paused or now_s >= ends_s:
                 self._end_grace(owner)
-                return Verdict.TURN_AWAY
+                return Admittance.TURN_AWAY
             self._graces.set(owner, ends_s)
-            return Verdict.WAIT
+            return Admittance.WAIT
         self._end_grace(owner)
-        self._speakers.set(owner, now_s + QUIET_S)
-        return Verdict.SERVE
+        self._active.set(owner, now_s + QUIET_S)
+        return Admittance.SERVE
 
     def _end_grace(self, owner: Owner) -> None:
         self._grace_ends_s.pop(owner, None)
@@ -118,7 +118,7 @@ class Admission(Generic[Owner]):
         return self._graces.expired(now_s)
 
     def fallen_quiet(self, now_s: float) -> list[Owner]:
-        return self._speakers.expired(now_s)
+        return self._active.expired(now_s)
 
     def measure(self, steps_s: list[float], duration_s: float, now_s: float) -> None:
         """A worker took `duration_s` over live steps of these lengths."""

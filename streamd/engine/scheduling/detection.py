@@ -12,7 +12,7 @@ _GATHER_S = 0.04
 
 
 @dataclass(eq=False)
-class Listen:
+class Detection:
     """A job: one batch of voice detection."""
 
     vad: Vad
@@ -25,13 +25,13 @@ class Listen:
         return self.vad.listen(self.batch)
 
 
-class Listener:
+class VadBatcher:
     """One batch runs at a time. One of many streams costs far less than many of one, so routine needs wait a little."""
 
     def __init__(self, vad: Vad) -> None:
         self._vad = vad
         self._wanting: dict[StreamState, None] = {}
-        self._running: Listen | None = None
+        self._running: Detection | None = None
         self._gathered_s = -math.inf  # When the wanting streams have waited long enough.
 
     @property
@@ -47,13 +47,15 @@ class Listener:
         if need is Need.BACKLOG or (need is Need.STEP and worker_is_free):
             self._gathered_s = -math.inf
 
-    def plan(self, now_s: float) -> list[Listen]:
+    def plan(self, now_s: float) -> list[Detection]:
         if now_s < self.next_s:
             return []
         streams = list(self._wanting)
         self._wanting.clear()
         self._gathered_s = now_s + _GATHER_S
-        self._running = Listen(self._vad, streams, [(stream.vad, stream.track.unheard()) for stream in streams], now_s)
+        self._running = Detection(
+            self._vad, streams, [(stream.vad, stream.track.unheard()) for stream in streams], now_s
+        )
         return [self._running]
 
     def finish(self) -> None:

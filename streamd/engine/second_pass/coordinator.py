@@ -13,7 +13,7 @@ from streamd.engine.scheduling.pool import ModelPool, Part, Step, Work
 from streamd.engine.second_pass.reviser import Reviser
 from streamd.engine.stream.captions import Place
 from streamd.engine.stream.options import Passes
-from streamd.engine.stream.state import Phase, StreamState
+from streamd.engine.stream.state import StreamPhase, StreamState
 from streamd.engine.stream.track import Due
 from streamd.errors import SettingsError
 from streamd.events import Final
@@ -149,7 +149,7 @@ class SecondPass:
         stepping = self._pool is not None and self._pool.is_stepping(stream)
         if given_up := reviser.expire(now_s, stepping=stepping):
             self._observer.refined(Outcome.BEHIND, given_up)
-        if stream.phase is Phase.REVISING:
+        if stream.phase is StreamPhase.REVISING:
             if not reviser.waiting_finals:
                 self.leave(stream)
                 return

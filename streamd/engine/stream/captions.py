@@ -99,7 +99,7 @@ class Captions:
         words = words_of(self._stable)
         start, end = (words[0].start, words[-1].end) if words else (seconds(self._last_end), seconds(audio_end))
         fields = (self._segment, text_of(self._stable), start, end, language, words)
-        doubts = [piece.no_speech_chance for piece in self._stable if piece.no_speech_chance is not None]
+        doubts = [piece.no_speech_probability for piece in self._stable if piece.no_speech_probability is not None]
         final = ScoredFinal(*fields, fmean(doubts)) if self._drafts and doubts else Final(*fields)
         self._segment, self._stable, self._shown = self._segment + 1, [], None
         return final

@@ -14,7 +14,7 @@ class Draft(Partial):
 class ScoredFinal(Final):
     """What a stream with cues and no partials gets in place of a `Final` that has words."""
 
-    no_speech_chance: float
+    no_speech_probability: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from streamd.engine.stream.api import Stream
 from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.intake import Intake, Source
 from streamd.engine.stream.options import StreamOptions
-from streamd.engine.stream.state import Phase, StreamState
+from streamd.engine.stream.state import StreamPhase, StreamState
 from streamd.engine.stream.track import Suspended
 from streamd.errors import AudioError, ClosedError
 from streamd.events import Done, Event, Flushed
@@ -178,5 +178,5 @@ class Handle(Stream):
                 self._waiters.remove(entry)
 
     def _check_open(self) -> None:
-        if self._state.phase is not Phase.OPEN:
+        if self._state.phase is not StreamPhase.OPEN:
             raise self._state.error or ClosedError("the stream has ended; open another")

@@ -1,4 +1,4 @@
-"""Endpointing: turns speech chances into the spans of audio that the model should hear."""
+"""Endpointing: turns speech probabilities into the spans of audio that the model should hear."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from streamd.audio import SAMPLE_RATE
 from streamd.models.vad.detector import BLOCK_SAMPLES
 
 PRE_ROLL_SAMPLES = SAMPLE_RATE // 2
-_STARTS = 0.5  # A block with this chance of speech opens a span.
-_CONTINUES = 0.3  # A block with this chance keeps a span open.
+_STARTS = 0.5  # A block with this probability of speech opens a span.
+_CONTINUES = 0.3  # A block with this probability keeps a span open.
 
 
 class Edge(Enum):
@@ -67,18 +67,18 @@ class Segmenter:
         edges, self._edges = self._edges, []
         return edges
 
-    def push(self, chance: float) -> None:
+    def push(self, probability: float) -> None:
         """Take the next block."""
         end = self.position + BLOCK_SAMPLES
-        if not self.is_open and (chance >= _STARTS or self.silence_samples is None):
+        if not self.is_open and (probability >= _STARTS or self.silence_samples is None):
             self.spans.append(Span(self._next_start, end))
             self._edges.append((Edge.START, max(self._floor, self.position)))
         self.position = end
-        if chance >= _STARTS:
+        if probability >= _STARTS:
             self._speech_until = end
         if self.is_open:
             self.spans[-1].end = end
-            self._quiet_samples = 0 if chance >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
+            self._quiet_samples = 0 if probability >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
             if self.silence_samples is not None and self._quiet_samples >= self.silence_samples:
                 self.close(end)
 

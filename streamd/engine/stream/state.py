@@ -17,7 +17,7 @@ MAX_UNREAD_EVENTS = 4_096
 _MAX_UNANSWERED_FLUSHES = 64
 
 
-class Phase(Enum):
+class StreamPhase(Enum):
     OPEN = auto()
     ENDING = auto()  # All its audio has come, and some is still to be decoded.
     REVISING = auto()  # It has had its last final, and waits for the second pass.
@@ -33,12 +33,12 @@ class StreamState:
     ends_at_stalls: bool
     vad: VadState = field(default_factory=VadState)
     events: deque[Notice] = field(default_factory=deque)  # Those that the caller has not read.
-    phase: Phase = Phase.OPEN
+    phase: StreamPhase = StreamPhase.OPEN
     error: StreamdError | None = None  # It is raised once the stream has closed, and its events have been read.
 
     @property
     def is_closed(self) -> bool:
-        return self.phase is Phase.CLOSED
+        return self.phase is StreamPhase.CLOSED
 
     @property
     def received_samples(self) -> int:

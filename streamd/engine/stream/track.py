@@ -55,7 +55,7 @@ class Track:
 
     def __init__(self, update_samples: int | None, silence_samples: int | None, *, cues: bool = False) -> None:
         self._audio = RingBuffer(BUFFER_SAMPLES)
-        self._chances = RingBuffer(BUFFER_SAMPLES // BLOCK_SAMPLES + 2)  # It holds one for each block.
+        self._probabilities = RingBuffer(BUFFER_SAMPLES // BLOCK_SAMPLES + 2)  # It holds one for each block.
         self._segmenter = Segmenter(silence_samples)
         self._update_samples = update_samples
         self.gives_cues = cues
@@ -175,17 +175,17 @@ class Track:
         start = self._segmenter.position
         return self._audio.read(start, start + min(self._unheard_blocks, _MAX_LISTEN_BLOCKS) * BLOCK_SAMPLES)
 
-    def heard(self, chances: Floats) -> None:
-        self._chances.write(chances)
-        for chance in chances.tolist():
-            self._segmenter.push(chance)
+    def heard(self, probabilities: Floats) -> None:
+        self._probabilities.write(probabilities)
+        for probability in probabilities.tolist():
+            self._segmenter.push(probability)
             self._pass_marks()
         self._discard()
 
     def _discard(self) -> None:
         needed = min(self._segmenter.needed_from, self._segmenter.position)
         self._audio.discard(needed)
-        self._chances.discard(needed // BLOCK_SAMPLES - 1)
+        self._probabilities.discard(needed // BLOCK_SAMPLES - 1)
 
     def _passes_update(self, start: int, end: int) -> bool:
         """Updates fall on a grid, so that streams which started together come due together."""
@@ -209,10 +209,14 @@ class Track:
     def take(self, due: Due) -> Chunk:
         """The track keeps the chunk's audio until `advance`."""
         start = self.step_start
-        # A mark may close a span inside the block after the last one that has a chance.
-        blocks = np.minimum(np.arange(start, start + due.samples) // BLOCK_SAMPLES, self._chances.end - 1)
-        chances = self._chances.read(self._chances.start, self._chances.end)
-        speech = chances[blocks - self._chances.start] if len(chances) else np.zeros(due.samples, np.float32)
+        # A mark may close a span inside the block after the last one that has a probability.
+        blocks = np.minimum(np.arange(start, start + due.samples) // BLOCK_SAMPLES, self._probabilities.end - 1)
+        probabilities = self._probabilities.read(self._probabilities.start, self._probabilities.end)
+        speech = (
+            probabilities[blocks - self._probabilities.start]
+            if len(probabilities)
+            else np.zeros(due.samples, np.float32)
+        )
         samples = self._audio.read(start, start + due.samples)
         return Chunk(samples, speech, start - self._taken, due.closes, self.gives_partials)
 

@@ -18,7 +18,7 @@ from streamd.errors import one_line
 from streamd.measure.scoring import Viewing
 from streamd.measure.soak.dialects import Dialect, Result
 from streamd.measure.soak.plan import Plan
-from streamd.measure.soak.playlist import FRAME_S, Script
+from streamd.measure.soak.playlist import FRAME_S, Playlist
 
 Manner = Literal["polite", "drops", "deaf"]
 Outcome = Literal["done", "abandoned", "refused", "failed"]
@@ -33,7 +33,7 @@ _WORD_S = 0.25  # A voiced sound that is shorter than this, and that no final ac
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     url: str
     dialect: Dialect
     token: str | None = None
@@ -43,7 +43,7 @@ class Target:
 class Call:
     """Times are seconds since its audio began, which is `began_s` on the monotonic clock."""
 
-    def __init__(self, script: Script, plan: Plan, manner: Manner, random: np.random.Generator) -> None:
+    def __init__(self, script: Playlist, plan: Plan, manner: Manner, random: np.random.Generator) -> None:
         self.script, self.manner, self._plan = script, manner, plan
         self.outcome: Outcome = "failed"
         self.reason = "the server closed the connection before it was done"
@@ -68,7 +68,7 @@ class Call:
         """A daemon may refuse a stream even after it has begun, and then owes it nothing."""
         return self.manner == "polite" and self.outcome != "refused"
 
-    async def play(self, target: Target) -> None:
+    async def play(self, target: Destination) -> None:
         opened_s = self.began_s = time.monotonic()
         headers = {"Authorization": f"{target.dialect.scheme} {target.token}"} if target.token else {}
         try:

@@ -17,7 +17,7 @@ FRAME_SAMPLES = 640
 FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 _FRAME_BYTES = 2 * FRAME_SAMPLES
 _CUT_SEARCH_UNITS = 60
-_SPEECH_CHANCE = 0.5
+_SPEECH_PROBABILITY = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Clip:
         samples = item.samples()
         blocks = np.pad(samples, (0, FRAME_SAMPLES + -(len(samples) + FRAME_SAMPLES) % BLOCK_SAMPLES))
         middles = np.arange(0, len(samples), FRAME_SAMPLES) + FRAME_SAMPLES // 2
-        voiced = vad.listen([(VadState(), blocks)])[0][middles // BLOCK_SAMPLES] >= _SPEECH_CHANCE
+        voiced = vad.listen([(VadState(), blocks)])[0][middles // BLOCK_SAMPLES] >= _SPEECH_PROBABILITY
         pcm = (blocks[: len(voiced) * FRAME_SAMPLES] * 32768).clip(-32768, 32767).astype("<i2").tobytes()
         return cls(item, pcm, voiced & bool(item.text.strip()))
 
 
-class Script:
+class Playlist:
     """Clips in turn from `first`, with silence between them, cut after `frames`."""
 
     def __init__(self, clips: Sequence[Clip], first: int, frames: int, silence_frames: int) -> None:

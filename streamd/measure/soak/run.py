@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamd.errors import ServerError
-from streamd.measure.soak.call import RETRY_S, Call, Manner, Target
+from streamd.measure.soak.call import RETRY_S, Call, Destination, Manner
 from streamd.measure.soak.plan import Plan
-from streamd.measure.soak.playlist import FRAME_S, Clip, Script
+from streamd.measure.soak.playlist import FRAME_S, Clip, Playlist
 from streamd.measure.soak.server import metrics_of, second_pass_outcomes
 from streamd.measure.soak.upload import Upload, Uploader, uploader
 from streamd.urls import without_secrets
@@ -54,11 +54,11 @@ class Run:
         return f"{status}, {troubles} refused or failed" if troubles else status
 
 
-async def run_plan(target: Target, clips: Sequence[Clip], plan: Plan, show: Callable[[Run], None]) -> Run:
+async def run_plan(target: Destination, clips: Sequence[Clip], plan: Plan, show: Callable[[Run], None]) -> Run:
     """`show` is called every second. Raises `ServerError` if the first connection cannot be made."""
     async with AsyncExitStack() as stack:
         frames, silence_frames = max(1, round(plan.upload_s / FRAME_S)), round(plan.silence_s / FRAME_S)
-        scripts = [Script(clips, first, frames, silence_frames) for first in range(plan.uploads)]
+        scripts = [Playlist(clips, first, frames, silence_frames) for first in range(plan.uploads)]
         uploaders = [await stack.enter_async_context(uploader(target, script)) for script in scripts]
         before = await metrics_of(target) if plan.revisions else {}
         run = await _play(target, clips, plan, uploaders, show)
@@ -68,7 +68,7 @@ async def run_plan(target: Target, clips: Sequence[Clip], plan: Plan, show: Call
 
 
 async def _play(
-    target: Target, clips: Sequence[Clip], plan: Plan, uploaders: Sequence[Uploader], show: Callable[[Run], None]
+    target: Destination, clips: Sequence[Clip], plan: Plan, uploaders: Sequence[Uploader], show: Callable[[Run], None]
 ) -> Run:
     gc.collect()
     gc.freeze()  # A collection that walked all the imported modules would put the schedule behind.
@@ -97,7 +97,7 @@ def _manner(plan: Plan, seat: int, random: np.random.Generator) -> Manner:
     return "drops" if random.random() < plan.drops else "polite"
 
 
-async def _seat(run: Run, target: Target, clips: Sequence[Clip], seat: int) -> None:
+async def _seat(run: Run, target: Destination, clips: Sequence[Clip], seat: int) -> None:
     plan, random, first = run.plan, np.random.default_rng([run.plan.seed, seat]), seat
     await asyncio.sleep(seat * _STAGGER_S % min(_LONGEST_STAGGER_S, plan.duration_s / 4))
     ends_s = run.elapsed_s + plan.duration_s
@@ -108,7 +108,7 @@ async def _seat(run: Run, target: Target, clips: Sequence[Clip], seat: int) -> N
         if manner == "drops":
             life_s *= random.uniform(0.2, 1)
         frames = max(1, round(min(life_s, left_s) / FRAME_S))
-        call = Call(Script(clips, first, frames, round(plan.silence_s / FRAME_S)), plan, manner, random)
+        call = Call(Playlist(clips, first, frames, round(plan.silence_s / FRAME_S)), plan, manner, random)
         run.calls.append(call)
         await call.play(target)
         call.settle()
@@ -132,7 +132,7 @@ async def _pulse(run: Run, show: Callable[[Run], None]) -> None:
         last_s = now_s
 
 
-async def _sample(run: Run, target: Target) -> None:
+async def _sample(run: Run, target: Destination) -> None:
     """A server that has no metrics is asked only once."""
     while (figures := await metrics_of(target)) or any(run.server.values()):
         for name, metric in METRICS.items():

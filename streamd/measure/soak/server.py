@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streamd.errors import ServerError
 from streamd.measure.scrape import http_get, scrape
-from streamd.measure.soak.call import Target
+from streamd.measure.soak.call import Destination
 
 _SECOND_PASS = "streamd_second_pass"
 _REFINED = "streamd_second_pass_segments_total:"
@@ -16,11 +16,11 @@ _POLL_S = 0.5
 _LONGEST_LOAD_S = 1_800  # The larger model may have to be downloaded.
 
 
-async def metrics_of(target: Target) -> dict[str, float]:
+async def metrics_of(target: Destination) -> dict[str, float]:
     return await scrape(target.url, target.metrics_token or target.token)
 
 
-async def server_facts(target: Target) -> dict[str, str]:
+async def server_facts(target: Destination) -> dict[str, str]:
     """The labels of `streamd_info`, such as the version and the models."""
     try:
         status, body = await http_get(target.url, "/metrics", target.metrics_token or target.token)
@@ -30,7 +30,7 @@ async def server_facts(target: Target) -> dict[str, str]:
     return next((each.labels for family in families for each in family.samples if each.name == "streamd_info"), {})
 
 
-async def await_second_pass(target: Target) -> None:
+async def await_second_pass(target: Destination) -> None:
     """A daemon is ready before its larger model is, and a soak must not time that model's loading."""
     for _ in range(round(_LONGEST_LOAD_S / _POLL_S)):
         metrics = await metrics_of(target)

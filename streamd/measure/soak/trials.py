@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from streamd.errors import StreamdError
 from streamd.measure.local_daemon import local_daemon
-from streamd.measure.soak.call import Target
+from streamd.measure.soak.call import Destination
 from streamd.measure.soak.capacity import find_capacity
 from streamd.measure.soak.dialects import Dialect
 from streamd.measure.soak.plan import Limits, Plan
@@ -40,14 +40,14 @@ class Soak:
     progress: Callable[[Plan], AbstractContextManager[Callable[[Run], None]]]
 
     @asynccontextmanager
-    async def _server(self) -> AsyncIterator[Target]:
+    async def _server(self) -> AsyncIterator[Destination]:
         if self.url:
-            yield Target(self.url, self.dialect, self.token, self.metrics_token)
+            yield Destination(self.url, self.dialect, self.token, self.metrics_token)
             return
         async with local_daemon(self.serve_arguments) as daemon:
             address = urlsplit(daemon.url)._replace(path="").geturl()
             url = socket_url(address, self.dialect.path, self.dialect.parameters)
-            yield Target(url, self.dialect, self.token, self.metrics_token)
+            yield Destination(url, self.dialect, self.token, self.metrics_token)
 
     def _wants_revisions(self, facts: Mapping[str, str]) -> bool:
         if self.revisions is None:

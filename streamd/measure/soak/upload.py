@@ -14,8 +14,8 @@ import httpx
 
 from streamd.audio import SAMPLE_RATE
 from streamd.errors import one_line
-from streamd.measure.soak.call import REFUSALS, RETRY_S, Outcome, Target
-from streamd.measure.soak.playlist import Script
+from streamd.measure.soak.call import REFUSALS, RETRY_S, Destination, Outcome
+from streamd.measure.soak.playlist import Playlist
 
 _PATH = "/v1/audio/transcriptions"
 _CONNECT_S = 10
@@ -25,7 +25,7 @@ _CONNECT_S = 10
 class Upload:
     """One that is still under way when the run ends stays abandoned."""
 
-    script: Script
+    script: Playlist
     outcome: Outcome = "abandoned"
     reason: str = ""
     text: str = ""
@@ -37,7 +37,7 @@ class Uploader:
     """`file` is a WAV file of `script`, and `fields` are the rest of the form."""
 
     client: httpx.AsyncClient
-    script: Script
+    script: Playlist
     file: IO[bytes]
     fields: dict[str, str]
 
@@ -66,7 +66,7 @@ class Uploader:
 
 
 @asynccontextmanager
-async def uploader(target: Target, script: Script) -> AsyncIterator[Uploader]:
+async def uploader(target: Destination, script: Playlist) -> AsyncIterator[Uploader]:
     """Does all the slow preparation first, so that the live streams' schedule is not disturbed later."""
     parts = urlsplit(target.url)
     query = dict(parse_qsl(parts.query))

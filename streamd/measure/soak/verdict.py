@@ -11,7 +11,7 @@ from streamd.measure.scoring import Tally, Viewing, percentiles
 from streamd.measure.soak import trends
 from streamd.measure.soak.call import Call, Outcome
 from streamd.measure.soak.plan import LONG_RUN_S, Limits
-from streamd.measure.soak.playlist import FRAME_S, Script
+from streamd.measure.soak.playlist import FRAME_S, Playlist
 from streamd.measure.soak.run import Run
 from streamd.measure.soak.trends import Figures
 from streamd.measure.soak.upload import Upload
@@ -28,7 +28,7 @@ def _outcomes(attempts: Sequence[Call | Upload]) -> dict[str, int]:
     return {outcome: counts[outcome] for outcome in get_args(Outcome)}
 
 
-def _errors(transcripts: Iterable[tuple[Script, str]]) -> Figures:
+def _errors(transcripts: Iterable[tuple[Playlist, str]]) -> Figures:
     tally = Tally()
     for script, text in transcripts:
         viewing = Viewing()

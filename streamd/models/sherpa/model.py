@@ -14,9 +14,9 @@ from streamd.audio.mel import HOP_SAMPLES
 from streamd.errors import SettingsError
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
+from streamd.models.sherpa.graphs import Graphs, Joined
 from streamd.models.sherpa.languages import Languages
 from streamd.models.sherpa.layout import read_layout
-from streamd.models.sherpa.network import Joined, Network
 from streamd.models.sherpa.terms import Spellings, Terms
 from streamd.models.streaming.words import Token, split_words
 from streamd.models.vad.voicing import Voicing
@@ -60,7 +60,7 @@ class Transducer:
         pieces = {token: symbol_bytes(symbol) for token, symbol in self._symbols.items()}
         self._spellings, self._languages = Spellings(pieces), Languages(name, folder, pieces.values())
         self.layout = read_layout(files, self._symbols)
-        self.network = Network(files, self.layout, runtime, half=precision == "float16")
+        self.network = Graphs(files, self.layout, runtime, half=precision == "float16")
         self.slot_bytes, self.max_batch = self.network.slot_bytes, self.network.max_batch
         # The last real frame must reach the start of a window that is then filled.
         self.tail_samples = max(_TAIL_SAMPLES, (self.layout.window_frames + 1) * HOP_SAMPLES)
@@ -145,7 +145,7 @@ class Transducer:
                 given = 1 + (places[index][1] if frame == places[index][0] else 0)
                 emitted[index] = (frame, given) if given < layout.tokens_per_frame else (frame + 1, 0)
                 offset = frame * layout.shift_frames * HOP_SAMPLES // length
-                self._emit(states[index], joined.tokens[row], joined.chances[row], offset)
+                self._emit(states[index], joined.tokens[row], joined.probabilities[row], offset)
             if emitted:
                 network.predict([slots[index] for index in emitted], [states[index].context for index in emitted])
             places = {index: place for index, place in emitted.items() if place[0] < length}
@@ -157,14 +157,16 @@ class Transducer:
         """Let each stream's terms change the token in its row."""
         guided = [(row, terms) for row, terms in rows if terms]
         picked = self.network.picker.pick(joined.table, [(row, terms.asked) for row, terms in guided])
-        for (row, terms), chances in zip(guided, picked, strict=True):
-            joined.tokens[row], joined.chances[row] = terms.choose(joined.tokens[row], joined.chances[row], chances)
+        for (row, terms), probabilities in zip(guided, picked, strict=True):
+            joined.tokens[row], joined.probabilities[row] = terms.choose(
+                joined.tokens[row], joined.probabilities[row], probabilities
+            )
 
-    def _emit(self, state: Decoding, token: int, chance: float, offset: int) -> None:
+    def _emit(self, state: Decoding, token: int, probability: float, offset: int) -> None:
         state.context = (*state.context[1:], token)
         symbol, at = self._symbols.get(token, ""), state.position + offset
         if piece := symbol_bytes(symbol):
-            state.tokens.append(Token(token, piece, chance, at, at))
+            state.tokens.append(Token(token, piece, probability, at, at))
             state.recent.append(piece)
             if state.terms:
                 state.terms.follow(piece)

@@ -1,7 +1,7 @@
 """Favours a stream's terms in greedy search.
 
 The model alone decides whether a frame gives a token. If it does, a token that begins or continues a term competes
-with a raised chance. So a term can replace what sounds like it, and is never written where nothing was said.
+with a raised probability. So a term can replace what sounds like it, and is never written where nothing was said.
 """
 
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from streamd.audio import Floats
 from streamd.text.scripts import UNSPACED_UTF8
 
-# What a token's chance is multiplied by. Many words begin as some term does, so a beginning counts for little.
+# What a token's probability is multiplied by. Many words begin as some term does, so a beginning counts for little.
 _BEGINNING_FAVOUR = 2.0
 _CONTINUING_FAVOUR = 12.0
 
@@ -54,13 +54,13 @@ class Terms:
         self.asked = np.fromiter(favours, np.int64)
         self._favours = np.fromiter(favours.values(), np.float32)
 
-    def choose(self, token: int, chance: float, asked_chances: Floats) -> tuple[int, float]:
-        """The best token and its own chance, given the model's choice and the chances of `asked`."""
-        scores = asked_chances * self._favours
-        if not len(scores) or not scores.max() > chance:
-            return token, chance
+    def choose(self, token: int, probability: float, asked_probabilities: Floats) -> tuple[int, float]:
+        """The best token and its own probability, given the model's choice and the probabilities of `asked`."""
+        scores = asked_probabilities * self._favours
+        if not len(scores) or not scores.max() > probability:
+            return token, probability
         best = scores.argmax()
-        return int(self.asked[best]), float(asked_chances[best])
+        return int(self.asked[best]), float(asked_probabilities[best])
 
     def follow(self, piece: bytes) -> None:
         """Go on after a token that was written."""

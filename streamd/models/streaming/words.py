@@ -16,7 +16,7 @@ _OPENS_UNSPACED, _ENDS_UNSPACED = re.compile(UNSPACED_UTF8), re.compile(UNSPACED
 class Token(NamedTuple):
     id: int
     piece: bytes
-    chance: float
+    probability: float
     peak: int  # where the model heard it, in the model's own units
     start: int  # where a word that it opens begins
 
@@ -51,8 +51,8 @@ class TokenWord:
 
     @property
     def confidence(self) -> float:
-        chances = [token.chance for token in self.spoken]
-        return float(math.prod(chances) ** (1 / len(chances)))
+        probabilities = [token.probability for token in self.spoken]
+        return float(math.prod(probabilities) ** (1 / len(probabilities)))
 
 
 def letters_of(text: str) -> str:

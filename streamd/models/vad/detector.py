@@ -1,4 +1,4 @@
-"""Voice activity: the chance that each block of audio is speech, for a batch of streams."""
+"""Voice activity: the probability that each block of audio is speech, for a batch of streams."""
 
 import importlib.util
 import logging
@@ -62,20 +62,20 @@ class Vad:
         self._silero = load_silero(path, cache_dir) if path else None
 
     def listen(self, batch: Sequence[tuple[VadState, Floats]]) -> list[Floats]:
-        """Each stream brings whole blocks, and gets a chance for each."""
+        """Each stream brings whole blocks, and gets a probability for each."""
         blocks = [(state, samples.reshape(-1, BLOCK_SAMPLES)) for state, samples in batch]
         if self._silero is None:
             return [_by_energy(state, own) for state, own in blocks]
-        chances = [np.zeros(len(own), np.float32) for _, own in blocks]
+        probabilities = [np.zeros(len(own), np.float32) for _, own in blocks]
         wanted = [_unmuted(state, own) for state, own in blocks]
         heard = [_with_context(state, state.leveller.levelled(own)) for state, own in blocks]
         if rows := [row for row, indices in enumerate(wanted) if indices]:
             memory = np.stack([blocks[row][0].memory for row in rows], axis=1)
             found, memory = self._silero([heard[row][wanted[row]] for row in rows], memory)
             for column, row in enumerate(rows):
-                chances[row][wanted[row]] = found[column]
+                probabilities[row][wanted[row]] = found[column]
                 blocks[row][0].memory = memory[:, column].copy()
-        return chances
+        return probabilities
 
 
 def _unmuted(state: VadState, blocks: Floats) -> list[int]:
@@ -98,8 +98,8 @@ def _with_context(state: VadState, blocks: Floats) -> Floats:
 
 
 def _by_energy(state: VadState, blocks: Floats) -> Floats:
-    chances = np.empty(len(blocks), np.float32)
+    probabilities = np.empty(len(blocks), np.float32)
     for index, rms in enumerate(blocks.std(axis=1).tolist()):
         state.noise_rms = max(min(rms, max(state.noise_rms * _NOISE_RISE, rms / _LOUDEST_OVER_NOISE)), _QUIETEST_RMS)
-        chances[index] = rms**2 / (rms**2 + _SPEECH_OVER_NOISE * state.noise_rms**2)
-    return chances
+        probabilities[index] = rms**2 / (rms**2 + _SPEECH_OVER_NOISE * state.noise_rms**2)
+    return probabilities

@@ -30,7 +30,7 @@ class Silero(Protocol):
     def __call__(self, blocks: Sequence[Floats], memory: Floats) -> tuple[list[Floats], Floats]:
         """Each stream brings at least one block with its context before it, and `memory` is [2, streams, width].
 
-        Returns each stream's chances of speech, and the new memory.
+        Returns each stream's probabilities of speech, and the new memory.
         """
 
 
@@ -66,15 +66,15 @@ class BlockByBlock:
 
     def __call__(self, blocks: Sequence[Floats], memory: Floats) -> tuple[list[Floats], Floats]:
         counts, memory = np.array([len(own) for own in blocks]), memory.copy()
-        chances = np.zeros((counts.max(), len(blocks)), np.float32)
-        for index, own_chances in enumerate(chances):
+        probabilities = np.zeros((counts.max(), len(blocks)), np.float32)
+        for index, own_probabilities in enumerate(probabilities):
             rows = np.flatnonzero(counts > index)
             heard = np.stack([blocks[row][index] for row in rows.tolist()])
             inputs = {"input": heard, "state": memory.take(rows, 1), "sr": np.array(SAMPLE_RATE, np.int64)}
             out, new_memory = self._session.run(inputs).values()
             memory[:, rows] = new_memory
-            own_chances[rows] = out[:, 0]
-        return [chances[:count, row] for row, count in enumerate(counts)], memory
+            own_probabilities[rows] = out[:, 0]
+        return [probabilities[:count, row] for row, count in enumerate(counts)], memory
 
 
 class AllAtOnce:
@@ -88,4 +88,4 @@ class AllAtOnce:
         # The places past a stream's last block are never read.
         places = np.minimum(np.arange(counts.max())[:, None] + (counts.cumsum() - counts), len(joined) - 1)
         out = self._session.run({"hops": hops, "places": places, "counts": counts, "memory": memory})
-        return [out["chances"][:count, 0, row, 0] for row, count in enumerate(counts.tolist())], out["new_memory"]
+        return [out["probabilities"][:count, 0, row, 0] for row, count in enumerate(counts.tolist())], out["new_memory"]

@@ -56,6 +56,6 @@ def _recur(g: Graph, features: str, weights: Mapping[str, Floats]) -> None:
     layer = gates("weight_ih"), gates("weight_hh"), np.concatenate([gates("bias_ih"), gates("bias_hh")], axis=1)
     hidden, *new_memory = g.several(3, "LSTM", features, *layer, counts, *memory, hidden_size=MEMORY_WIDTH)
     weight, bias = weights["model.decoder.decoder.2.weight"][0], weights["model.decoder.decoder.2.bias"]
-    chances = g("Sigmoid", g("Add", g("MatMul", g("Relu", hidden), weight), bias))
-    g.output("chances", chances, np.float32, ["steps", 1, "streams", 1])
+    probabilities = g("Sigmoid", g("Add", g("MatMul", g("Relu", hidden), weight), bias))
+    g.output("probabilities", probabilities, np.float32, ["steps", 1, "streams", 1])
     g.output("new_memory", g("Concat", *new_memory, axis=0), np.float32, [2, "streams", MEMORY_WIDTH])

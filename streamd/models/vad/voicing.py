@@ -14,27 +14,30 @@ _LATE_SAMPLES = SAMPLE_RATE // 2  # A model may place a word this long after it 
 
 
 class Voicing:
-    """One stream's recent chances of speech. Live streams report none, so they keep none."""
+    """One stream's recent probabilities of speech. Live streams report none, so they keep none."""
 
     def __init__(self) -> None:
-        self._chances: Floats = np.zeros(0, np.float32)  # There is one for each stride, up to the newest audio.
+        self._probabilities: Floats = np.zeros(0, np.float32)  # There is one for each stride, up to the newest audio.
         self._samples = 0
 
     def hear(self, chunk: Chunk) -> None:
         if not chunk.live:
             new = chunk.speech[-self._samples % _STRIDE_SAMPLES :: _STRIDE_SAMPLES]
-            self._chances = np.concatenate([self._chances[-_KEPT_SAMPLES // _STRIDE_SAMPLES :], new])
+            self._probabilities = np.concatenate([self._probabilities[-_KEPT_SAMPLES // _STRIDE_SAMPLES :], new])
         self._samples += len(chunk.samples)
 
     def judged(self, pieces: Sequence[Piece]) -> list[Piece]:
-        """Each piece keeps its own chance of no speech, if it has a higher one."""
-        if not len(self._chances):
+        """Each piece keeps its own probability of no speech, if it has a higher one."""
+        if not len(self._probabilities):
             return list(pieces)
-        return [replace(each, no_speech_chance=max(each.no_speech_chance or 0, self._doubt(each))) for each in pieces]
+        return [
+            replace(each, no_speech_probability=max(each.no_speech_probability or 0, self._doubt(each)))
+            for each in pieces
+        ]
 
     def _doubt(self, piece: Piece) -> float:
-        """The chance of no speech where the word is most like speech."""
-        oldest = -(-self._samples // _STRIDE_SAMPLES) - len(self._chances)
+        """The probability of no speech where the word is most like speech."""
+        oldest = -(-self._samples // _STRIDE_SAMPLES) - len(self._probabilities)
         ends = np.array([piece.start_sample - _LATE_SAMPLES, piece.end_sample]) // _STRIDE_SAMPLES - oldest
-        first, last = ends.clip(0, len(self._chances) - 1)
-        return 1 - float(self._chances[first : last + 1].max())
+        first, last = ends.clip(0, len(self._probabilities) - 1)
+        return 1 - float(self._probabilities[first : last + 1].max())

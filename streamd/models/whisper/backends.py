@@ -64,6 +64,6 @@ def load_backend(
     elif kernels == "fused" and not runtime.on_gpu:
         raise SettingsError(f"cannot use the fused kernels: {target}; set kernels to auto")
 
-    from streamd.models.whisper.onnx.network import Network
+    from streamd.models.whisper.onnx.backend import OnnxBackend
 
-    return Network(checkpoint, vocabulary, runtime, precision, audio_cells)
+    return OnnxBackend(checkpoint, vocabulary, runtime, precision, audio_cells)

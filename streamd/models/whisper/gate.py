@@ -18,16 +18,16 @@ _SURELY_SOUND = 0.25  # A description of a sound that is this likely rules the w
 _HARDLY_SOUND = 0.08  # One that is less likely than this is no evidence.
 _SOUND_ODDS = 2  # Otherwise the words must be this many times as likely, or reach `_SURELY_SOUND`.
 
-# With this chance of no speech, the words need this confidence.
+# With this probability of no speech, the words need this confidence.
 _LIKELY_NO_SPEECH = 0.5
 _NO_SPEECH_CONFIDENCE = 0.45
 
-# When the chances of a sound and of no speech add up to this, the words need this confidence.
+# When the probabilities of a sound and of no speech add up to this, the words need this confidence.
 _JOINT_DOUBT = 0.35
 _JOINT_CONFIDENCE = 0.4
 
-_SECOND_CHANCE = 0.4  # The confidence that a word needs after it has once been doubted.
-_SECOND_OPENING = 0.25  # The chance that its first token then needs.
+_SECOND_CONFIDENCE = 0.4  # The confidence that a word needs after it has once been doubted.
+_SECOND_OPENING = 0.25  # The probability that its first token then needs.
 
 
 class Evidence(NamedTuple):
@@ -35,24 +35,24 @@ class Evidence(NamedTuple):
 
     words: int  # How many different ones.
     confidence: float
-    opening_chance: float  # Of the first token. Those after it are easy, once it has been invented.
-    sound_chance: float
+    opening_probability: float  # Of the first token. Those after it are easy, once it has been invented.
+    sound_probability: float
     voiced: int
 
 
 def weigh(words: Sequence[TokenWord], first: Prediction, voiced: int) -> Evidence:
     """Whisper would rather write "[coughs]" than words for a cough.
 
-    That token is forbidden, but its chance in `first` is the best evidence there is: under 0.05 for speech, and mostly
+    That token is forbidden, but its probability in `first` is the best evidence: under 0.05 for speech, and mostly
     over 0.3 for other sounds.
     """
     # An invented word grows surer each time that it is repeated, so only its first time counts.
     confidences = list({word.letters: word.confidence for word in reversed(words) if word.letters}.values())
     confidence = sum(confidences) / max(len(confidences), 1)
-    return Evidence(len(confidences), confidence, first.chance, first.sound_chance, voiced)
+    return Evidence(len(confidences), confidence, first.probability, first.sound_probability, voiced)
 
 
-def is_speech(evidence: Evidence, no_speech_chance: float, tuning: Tuning) -> bool:
+def is_speech(evidence: Evidence, no_speech_probability: float, tuning: Tuning) -> bool:
     words, confidence, opening, sound, voiced = evidence
     if not words:
         return False
@@ -63,15 +63,17 @@ def is_speech(evidence: Evidence, no_speech_chance: float, tuning: Tuning) -> bo
         voiced < tuning.faintest_speech and min(confidence, opening) < _FAINT_CONFIDENCE,
         words < _PHRASE_WORDS and opening < tuning.least_opening,
         sound >= _SURELY_SOUND,
-        no_speech_chance >= _LIKELY_NO_SPEECH and confidence < _NO_SPEECH_CONFIDENCE,
+        no_speech_probability >= _LIKELY_NO_SPEECH and confidence < _NO_SPEECH_CONFIDENCE,
         confidence < min(_SURELY_SOUND, _SOUND_ODDS * sound),
-        sound >= _HARDLY_SOUND and sound + no_speech_chance >= _JOINT_DOUBT and confidence < _JOINT_CONFIDENCE,
+        sound >= _HARDLY_SOUND and sound + no_speech_probability >= _JOINT_DOUBT and confidence < _JOINT_CONFIDENCE,
     )
     return not any(doubts)
 
 
-def earns_second_chance(words: Sequence[TokenWord]) -> bool:
+def is_credible_again(words: Sequence[TokenWord]) -> bool:
     """Judge words that were doubted after other speech, and have now been heard alone."""
     return any(
-        word.confidence >= _SECOND_CHANCE and word.spoken[0].chance >= _SECOND_OPENING for word in words if word.letters
+        word.confidence >= _SECOND_CONFIDENCE and word.spoken[0].probability >= _SECOND_OPENING
+        for word in words
+        if word.letters
     )

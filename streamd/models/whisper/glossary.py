@@ -17,7 +17,7 @@ from streamd.text.scripts import UNSPACED_UTF8
 
 _SPARE_WORDS = 2  # A term may have been heard as this many more words than it has.
 _ALIKE = 0.6  # Words that share this much of their spelling with a term suggest it.
-_SUGGESTS = 0.02  # So does a token that leads into the term, when it has this chance.
+_SUGGESTS = 0.02  # So does a token that leads into the term, when it has this probability.
 TRIALS = 3  # At one word.
 _REMEMBERED = 1_024  # Spellings whose nearest terms are kept.
 _STOP = -1  # It stands for the end of a spelling, and for any token that is not asked about.
@@ -110,10 +110,10 @@ class Glossary:
             places = self._spelt[self._starts[spellings] + depth]
             spellings, places = spellings[places != _STOP], places[places != _STOP]
             agrees = places == self._places.get(token.id, _STOP)
-            yield from (spellings[~agrees & (prediction.asked_chances[places] >= _SUGGESTS)] // 2).tolist()
+            yield from (spellings[~agrees & (prediction.asked_probabilities[places] >= _SUGGESTS)] // 2).tolist()
             if not len(spellings := spellings[agrees]):
                 return
 
-    def chance_of(self, token: int, prediction: Prediction) -> float:
-        """The most that this token's chance can be."""
-        return float(prediction.asked_chances[self._places[token]]) if token in self._places else 1.0
+    def probability_of(self, token: int, prediction: Prediction) -> float:
+        """The most that this token's probability can be."""
+        return float(prediction.asked_probabilities[self._places[token]]) if token in self._places else 1.0

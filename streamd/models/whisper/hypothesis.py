@@ -66,7 +66,7 @@ class Hypothesis:
         return len(words)
 
     def settle(
-        self, words: Sequence[TokenWord], count: int, language: str, no_speech_chance: float | None
+        self, words: Sequence[TokenWord], count: int, language: str, no_speech_probability: float | None
     ) -> tuple[list[TokenWord], list[Piece]]:
         """Settle the first `count` words. Returns those of them that are written, and the tentative rest."""
         timed = timing.pieces(words, self._window, self.said, self.last_word)
@@ -77,7 +77,7 @@ class Hypothesis:
             self.unmarked_words = self.unmarked_words + 1 if is_spoken(word.tokens[-1].piece) else 0
         for word, piece in zip(written, pieces, strict=False):
             self.writer.settle(piece)
-            self._fresh.append(replace(piece, no_speech_chance=no_speech_chance))
+            self._fresh.append(replace(piece, no_speech_probability=no_speech_probability))
             self.said, self.last_word = piece.end_sample // POSITION_SAMPLES, word
         self.draft = list(words[count:])
         return written, pieces[len(written) :]

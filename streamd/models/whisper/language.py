@@ -18,14 +18,14 @@ _ENOUGH_S = 3.0
 _SOONEST_S = 1.2
 _SURE = 0.9
 _BEYOND_DOUBT = 0.9  # A new language that Whisper gives less than this must prove itself against the usual one.
-_SECOND_LANGUAGE = 0.05  # A runner-up with this chance suggests that two languages were spoken.
-# Whisper's chances are raised to a power, which grows with the length of the speech.
+_SECOND_LANGUAGE = 0.05  # A runner-up with this probability suggests that two languages were spoken.
+# Whisper's probabilities are raised to a power, which grows with the length of the speech.
 _LEAST_POWER = 0.3
 _MOST_POWER = 2.0
 _LEARNING_RATE = 0.7
 
 
-class Verdict(NamedTuple):
+class Ruling(NamedTuple):
     code: str
     is_decided: bool
     weight: float  # From 0 to 1, by the length of the speech.
@@ -41,22 +41,25 @@ class LanguageJudge:
         self._priors = np.array([priors.get(code, _OPEN_MIND) for code in languages])
         self._heard = np.zeros(len(languages))
 
-    def first_guess(self, chances: Floats) -> str:
-        return self._languages[chances.argmax()]
+    def first_guess(self, probabilities: Floats) -> str:
+        return self._languages[probabilities.argmax()]
 
-    def hears_two(self, chances: Floats) -> bool:
-        return bool(np.sort(chances[self._priors > _LITTLE_KNOWN])[-2] >= _SECOND_LANGUAGE)
+    def hears_two(self, probabilities: Floats) -> bool:
+        return bool(np.sort(probabilities[self._priors > _LITTLE_KNOWN])[-2] >= _SECOND_LANGUAGE)
 
-    def weigh(self, chances: Floats, speech_s: float, *, last_call: bool) -> Verdict:
+    def weigh(self, probabilities: Floats, speech_s: float, *, last_call: bool) -> Ruling:
         weight = min(speech_s, _ENOUGH_S) / _ENOUGH_S
-        guess, priors = (chances.astype(float) + 1e-12) / (chances.sum() + 1e-12), self._heard + self._priors
+        guess, priors = (
+            (probabilities.astype(float) + 1e-12) / (probabilities.sum() + 1e-12),
+            self._heard + self._priors,
+        )
         odds = guess ** (_LEAST_POWER + (_MOST_POWER - _LEAST_POWER) * weight) * priors
         best, usual = odds.argmax(), priors.argmax()
         decided = last_call or speech_s >= _ENOUGH_S or (speech_s >= _SOONEST_S and odds[best] >= _SURE * odds.sum())
         rival = self._languages[usual] if best != usual and guess[best] < _BEYOND_DOUBT else None
-        return Verdict(self._languages[best], bool(decided), weight, rival)
+        return Ruling(self._languages[best], bool(decided), weight, rival)
 
-    def learn(self, verdict: Verdict) -> None:
+    def learn(self, verdict: Ruling) -> None:
         """Let a decided verdict bear on later ones."""
         heard = np.array([code == verdict.code for code in self._languages], float)
         self._heard += (heard - self._heard) * verdict.weight * _LEARNING_RATE
@@ -86,9 +89,9 @@ class Language:
         if self.choice is not Choice.GIVEN:
             self.choice, self.listen_from = Choice.LISTENING, position
 
-    def follow(self, verdict: Verdict, chances: Floats) -> bool:
+    def follow(self, verdict: Ruling, probabilities: Floats) -> bool:
         """Take the verdict on the undecided speech, and return whether the language has changed."""
-        self.is_mixed = self.judge.hears_two(chances)
+        self.is_mixed = self.judge.hears_two(probabilities)
         if verdict.is_decided:
             self.judge.learn(verdict)
             self.choice = Choice.DECIDED

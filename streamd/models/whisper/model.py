@@ -11,7 +11,7 @@ from streamd.models.whisper.backends import load_backend
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.hypothesis import MAX_PROMPT_TOKENS, Hypothesis
 from streamd.models.whisper.language import Language
-from streamd.models.whisper.listener import Listener
+from streamd.models.whisper.recogniser import Recogniser
 from streamd.models.whisper.recovery import Recovery
 from streamd.models.whisper.requests import Decode, Encode, Kernels, Precision, Prediction
 from streamd.models.whisper.terms import Terms
@@ -78,7 +78,7 @@ class Whisper:
                 f"the prompt has {len(prompt)} tokens, and Whisper reads {MAX_PROMPT_TOKENS}; shorten it"
             )
         window = Window(LogMel(checkpoint.mel_bins, self.features), checkpoint.encoder.positions, tuning)
-        listener = Listener(
+        recogniser = Recogniser(
             vocabulary,
             tuning,
             Task.TRANSLATE if guidance.translate else Task.TRANSCRIBE,
@@ -90,8 +90,8 @@ class Whisper:
             Terms(guidance.terms, vocabulary),
         )
         if guidance.translate:
-            return Translator(slot, listener)
-        return Transcriber(slot, listener, is_aligned=checkpoint.is_aligned)
+            return Translator(slot, recogniser)
+        return Transcriber(slot, recogniser, is_aligned=checkpoint.is_aligned)
 
     def _language_code(self, tag: str) -> str:
         """Whisper's own code for a language tag, or `auto`."""

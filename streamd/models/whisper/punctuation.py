@@ -15,7 +15,7 @@ _STOP_WHEN_CUT_OFF = 0.45  # With no pause before it, a segment's end was asked 
 def drop_false_ending(search: Search) -> Routine[None]:
     """Take an ellipsis, or a full stop that only the end of the audio caused, from the end of a closed search.
 
-    The stop's chance is added to the chance that it has when the silence after the last word is hidden.
+    The stop's probability is added to the probability that it has when the silence after the last word is hidden.
     """
     found, window = search.found, search.window
     if len(found) < 2 or is_spoken(found[-1].piece) or not search.in_order:
@@ -24,15 +24,15 @@ def drop_false_ending(search: Search) -> Routine[None]:
     if not mark.endswith(ELLIPSES):
         if mark not in FULL_STOPS:
             return
-        chance = search.predictions[-1].chance
+        probability = search.predictions[-1].probability
         was_cut_off = len(window.voiced(window.end - _PAUSE, window.end)) > 0
         needed = _STOP_WHEN_CUT_OFF if was_cut_off else search.tuning.sure_stop
-        if chance >= needed:
+        if probability >= needed:
             return
         voiced = window.voiced(found[-2].peak, found[-2].peak + _WORD_TAIL)
         audio = window.view(until=int(voiced[-1]) if len(voiced) else found[-2].peak + 1)
         cached, asked = len(search.forced) + len(found) - 2, np.array([found[-1].id], np.int64)
         (unaided,) = yield Decode([found[-2].id], cached, 1, audio, keep=False, asked=asked)
-        if chance + unaided.asked_chances[0] >= needed:
+        if probability + unaided.asked_probabilities[0] >= needed:
             return
     del found[-1], search.predictions[-1]

@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 VERSION = 2
 """Raise this when the question or the answer changes, so that caches are rebuilt."""
 
-_LIKELIEST = 16  # After each token, the chances of this many text tokens are compared.
-_NEGLIGIBLE = 1e-6  # Where no text token has this chance, any of them is as good a choice.
+_LIKELIEST = 16  # After each token, the probabilities of this many text tokens are compared.
+_NEGLIGIBLE = 1e-6  # Where no text token has this probability, any of them is as good a choice.
 _EPSILON = 1e-5
-_ANSWER = "chances.npz"
+_ANSWER = "probabilities.npz"
 
 
 def disagreement(model: Whisper, samples: Floats, text: str, cache_dir: Path) -> float:
@@ -43,7 +43,7 @@ def disagreement(model: Whisper, samples: Floats, text: str, cache_dir: Path) ->
     def build(draft: Path) -> None:
         log.info("computing what %s should make of the self-test's recording, once", model.name)
         checkpoint.verify()
-        exact = _Plain(checkpoint).chances(audio, tokens, vocabulary.no_timestamps + 1)
+        exact = _Plain(checkpoint).probabilities(audio, tokens, vocabulary.no_timestamps + 1)
         allowed = np.setdiff1d(np.arange(vocabulary.end), vocabulary.suppressed)
         likeliest = allowed[np.argsort(exact[:, allowed])[:, -_LIKELIEST:]]
         np.savez(draft / _ANSWER, likeliest=likeliest, exact=exact[:, [*np.unique(likeliest), *vocabulary.watched]])
@@ -55,12 +55,13 @@ def disagreement(model: Whisper, samples: Floats, text: str, cache_dir: Path) ->
     model.backend.encode([(0, audio)])
     (predictions,) = model.backend.decode([(0, Decode(tokens, 0, len(tokens), window.view(), asked=asked))])
     found = [
-        [*each.asked_chances, each.end_chance, each.no_speech_chance, *each.language_chances] for each in predictions
+        [*each.asked_probabilities, each.end_probability, each.no_speech_probability, *each.language_probabilities]
+        for each in predictions
     ]
     errors = np.array(found) - exact
     # The tokens that were not asked about count as one more.
     misplaced = (np.abs(errors).sum(axis=1) + np.abs(errors.sum(axis=1))) / 2
-    # The back end also chooses the token. If that is none of the likeliest, the right chances count for nothing.
+    # The back end also chooses the token. If that is none of the likeliest, the right probabilities count for nothing.
     is_stray = [each.token not in own for each, own in zip(predictions, likeliest, strict=True)]
     has_choice = exact[np.arange(len(exact)), np.searchsorted(asked, likeliest[:, -1])] > _NEGLIGIBLE
     misplaced[has_choice & is_stray] = 1
@@ -82,7 +83,7 @@ class _Plain:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._weights = checkpoint
 
-    def chances(self, audio: Encode, tokens: list[int], vocabulary_size: int) -> Floats:
+    def probabilities(self, audio: Encode, tokens: list[int], vocabulary_size: int) -> Floats:
         """Of every token, after each of `tokens`. `audio` is the first request of its window."""
         weights, heard = self._weights, self._encode(audio)
         embeddings = weights["decoder.embed_tokens.weight"]

@@ -61,7 +61,7 @@ class Decode:
     wanted: int
     audio: View
     keep: bool = True  # whether the tokens enter the cache
-    asked: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # text tokens whose chances are wanted too
+    asked: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # text tokens whose probabilities are wanted too
 
     @property
     def rows(self) -> int:
@@ -69,16 +69,16 @@ class Decode:
 
 
 class Prediction(NamedTuple):
-    """What the decoder expects after a token. Chances are probabilities."""
+    """What the decoder expects after a token. Probabilities are probabilities."""
 
     token: int  # the best text token
-    chance: float
+    probability: float
     peak: int  # the position that it attends to
-    end_chance: float
-    sound_chance: float  # of a description such as "[Music]"
-    no_speech_chance: float  # this and the languages mean something only after the start token
-    language_chances: Floats
-    asked_chances: Floats  # of the request's `asked` tokens, in their order, whether or not they are suppressed
+    end_probability: float
+    sound_probability: float  # of a description such as "[Music]"
+    no_speech_probability: float  # this and the languages mean something only after the start token
+    language_probabilities: Floats
+    asked_probabilities: Floats  # of the request's `asked` tokens, in their order, whether or not they are suppressed
 
 
 class Backend(Protocol):

@@ -20,8 +20,8 @@ _TOKENS_PER_POSITION = 0.8  # A fast speaker of a script that takes three tokens
 _GUESS_TOKENS = 4  # This much of the old hypothesis is offered again after a disagreement.
 _REJOIN_TOKENS = 3  # A changed token is looked for this far into the old hypothesis.
 _UNEXPLAINED = 15  # This many voiced positions with no word may overrule the end of the text.
-_CREDIBLE = 0.25  # The token that overrules it needs this share of the remaining chance.
-_SURE_PAST_END = 0.5  # A word that attends past the end of a closed segment needs this chance.
+_CREDIBLE = 0.25  # The token that overrules it needs this share of the remaining probability.
+_SURE_PAST_END = 0.5  # A word that attends past the end of a closed segment needs this probability.
 
 _LONG_RUN = 12  # After this many words with no mark, the favour for one doubles every few words.
 _DOUBLING_WORDS = 3
@@ -83,25 +83,27 @@ class Search:
         The longer the run, the more a mark is favoured. One mark is enough to bring the others back.
         """
         opens_word = self.vocabulary.pieces[prediction.token].startswith(b" ")
-        if self.unmarked < _LONG_RUN or not opens_word or prediction.end_chance > prediction.chance:
+        if self.unmarked < _LONG_RUN or not opens_word or prediction.end_probability > prediction.probability:
             return prediction
         marks = self.vocabulary.marks
-        chance, mark = max(zip(prediction.asked_chances[-len(marks) :].tolist(), marks, strict=True))
+        probability, mark = max(zip(prediction.asked_probabilities[-len(marks) :].tolist(), marks, strict=True))
         favour = min(2 ** ((self.unmarked - _LONG_RUN) / _DOUBLING_WORDS), _MOST_MARK_FAVOUR)
-        if chance * favour < _EVEN_ODDS:
+        if probability * favour < _EVEN_ODDS:
             return prediction
-        return prediction._replace(token=mark, chance=chance, end_chance=0.0, sound_chance=0.0)
+        return prediction._replace(token=mark, probability=probability, end_probability=0.0, sound_probability=0.0)
 
     def _take(self, prediction: Prediction) -> bool:
         """Add the predicted token, unless the text ends here."""
         window, piece = self.window, self.vocabulary.pieces[prediction.token]
         peak = window.start + prediction.peak
-        token = Token(prediction.token, piece, prediction.chance, peak, min(peak, window.end) - _PEAK_LAG)
+        token = Token(prediction.token, piece, prediction.probability, peak, min(peak, window.end) - _PEAK_LAG)
         has_words = any(is_spoken(each.piece) for each in self.found)
         # Where a sound follows the words, the text ends. Whether it opens with one is for the gate to judge.
-        ending = max(prediction.end_chance, prediction.sound_chance) if has_words else prediction.end_chance
-        if ending > prediction.chance:
-            token = token._replace(chance=prediction.chance / max(1 - prediction.end_chance, 1e-6))
+        ending = (
+            max(prediction.end_probability, prediction.sound_probability) if has_words else prediction.end_probability
+        )
+        if ending > prediction.probability:
+            token = token._replace(probability=prediction.probability / max(1 - prediction.end_probability, 1e-6))
             if not (self.in_order and self._speech_remains(token)):
                 return False
         if self.in_order and is_spoken(piece) and not self._is_heard(token):
@@ -122,13 +124,13 @@ class Search:
         spoken = [each.peak for each in self.found[-4:] if is_spoken(each.piece)]
         since = max([self.since, *spoken])
         unexplained = len(self.window.voiced(since + _WORD, self.window.end))
-        return unexplained >= _UNEXPLAINED and token.chance >= _CREDIBLE and token.peak > since + _SAME_AUDIO
+        return unexplained >= _UNEXPLAINED and token.probability >= _CREDIBLE and token.peak > since + _SAME_AUDIO
 
     def _is_heard(self, token: Token) -> bool:
         """Whisper finishes a cut sentence by guessing, while it attends to the end of the audio or past it."""
         if not self.closes:
             return token.peak < self.window.end - self.tuning.edge
-        return token.peak < self.window.end or not token.piece.startswith(b" ") or token.chance >= _SURE_PAST_END
+        return token.peak < self.window.end or not token.piece.startswith(b" ") or token.probability >= _SURE_PAST_END
 
     def _loops(self) -> bool:
         """Whether the last tokens were each given before for the same audio. A real repetition has new audio."""

@@ -37,8 +37,8 @@ class _Swap(NamedTuple):
     tokens: list[Token]
 
 
-def _log(chance: float) -> float:
-    return math.log(max(chance, _NEVER))
+def _log(probability: float) -> float:
+    return math.log(max(probability, _NEVER))
 
 
 def _inside_sentence(search: Search, start: int) -> bool:
@@ -76,7 +76,7 @@ class Terms:
 
     @property
     def asked(self) -> Ints:
-        """The tokens whose chances the search must ask for. The vocabulary's `marks` come last."""
+        """The tokens whose probabilities the search must ask for. The vocabulary's `marks` come last."""
         return self._glossary.asked
 
     def corrects(self, former: "Terms", text: str) -> bool:
@@ -155,19 +155,19 @@ class Terms:
         return [term for hope, term in sorted(hopes, reverse=True)[:TRIALS] if hope > 0]
 
     def _hope(self, term: Spelling, search: Search, start: int, spans: Sequence[TokenWord]) -> float:
-        """The most merit that a trial could find, from the chances up to the term's first token that was not heard."""
+        """The most merit that a trial could find, from the probabilities up to the term's first unheard token."""
         likelihood = 0.0
         for token, heard, prediction in zip(
             term.tokens, search.found[start:], search.predictions[start:], strict=False
         ):
-            likelihood += _log(self._glossary.chance_of(token, prediction))
+            likelihood += _log(self._glossary.probability_of(token, prediction))
             if token != heard.id:
                 break
         alike = max(spans, key=lambda span: Indel.normalized_similarity(span.letters, term.letters))
         return (
             likelihood
             + _favour(term, search, start, start + len(alike.tokens))
-            - sum(_log(token.chance) for token in alike.tokens)
+            - sum(_log(token.probability) for token in alike.tokens)
         )
 
     def _try(self, term: Spelling, search: Search, start: int, ends: Sequence[int]) -> Routine[_Swap | None]:
@@ -179,14 +179,14 @@ class Terms:
         sequels = [token.id for token in found[start : ends[-1] + 1]]
         asked, rows = np.array([*term.tokens, *sequels], np.int64), len(term.tokens) + 1
         *own, after = yield Decode([before, *term.tokens], cached, rows, search.window.view(), keep=False, asked=asked)
-        likelihood = sum(_log(prediction.asked_chances[index]) for index, prediction in enumerate(own))
+        likelihood = sum(_log(prediction.asked_probabilities[index]) for index, prediction in enumerate(own))
         merits = []
         for end in ends:
             merit = likelihood + _favour(term, search, start, end)
-            merit -= sum(_log(token.chance) for token in found[start : end + 1])
+            merit -= sum(_log(token.probability) for token in found[start : end + 1])
             # Unless the next token still follows, the term has swallowed a word or left part of one.
             if end < len(found):
-                merit += _log(after.asked_chances[len(term.tokens) + end - start])
+                merit += _log(after.asked_probabilities[len(term.tokens) + end - start])
             merits.append((merit, end))
         merit, end = max(merits)
         if merit <= 0:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from streamd.models.contract import Chunk, Guidance, Update
-from streamd.models.whisper.listener import Listener
+from streamd.models.whisper.recogniser import Recogniser
 from streamd.models.whisper.requests import Routine
 from streamd.models.whisper.tuning import SECOND
 
@@ -14,28 +14,28 @@ _SHORTEST_REST = 2 * SECOND
 class Translator:
     """The state of one stream. It gives no tentative words."""
 
-    def __init__(self, slot: int, listener: Listener) -> None:
+    def __init__(self, slot: int, recogniser: Recogniser) -> None:
         self.slot = slot
-        self._listener = listener
+        self._recogniser = recogniser
 
     def retune(self, guidance: Guidance) -> None:
-        self._listener.retune(guidance)
+        self._recogniser.retune(guidance)
 
     def move(self, slot: int) -> None:
         """Nothing is kept in a slot between segments."""
         self.slot = slot
 
     def step(self, chunk: Chunk) -> Routine[Update]:
-        listener, window = self._listener, self._listener.window
-        listener.append(replace(chunk, live=False))
+        recogniser, window = self._recogniser, self._recogniser.window
+        recogniser.append(replace(chunk, live=False))
         while window.end - window.start > window.capacity:
             latest = min(window.start + window.capacity, window.end - _SHORTEST_REST)
             yield from self._translate(window.clearest_pause(window.start + _SHORTEST_PHRASE, latest))
         if chunk.closes:
             yield from self._translate(window.end)
-        return Update(listener.hand_out(), [], "en")
+        return Update(recogniser.hand_out(), [], "en")
 
     def _translate(self, end: int) -> Routine[None]:
-        yield from self._listener.hear_until(end)
+        yield from self._recogniser.hear_until(end)
         # Given its last translation, Whisper is apt to repeat it or to leave out what is like it.
-        self._listener.begin(end, forget=True)
+        self._recogniser.begin(end, forget=True)

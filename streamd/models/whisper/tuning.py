@@ -10,7 +10,7 @@ SECOND = 50
 
 @dataclass(frozen=True)
 class Tuning:
-    """Not settings: each model has its own, which `scripts/benchmarks/tune_whisper.py` measures. The defaults suit `base`."""
+    """Not settings: each model has its own, which `tune_whisper.py` measures. The defaults suit `base`."""
 
     # The encoder
     fold_run: int = 16  # Padding positions that one folded cell stands for. With 0, all are kept.
@@ -44,15 +44,17 @@ class Tuning:
 
     # The gate
     faintest_speech: int = 4  # Words for fewer voiced positions than this must be sure.
-    least_opening: float = 0.0  # The chance that the first token of one or two words alone must have.
-    knows_no_speech: bool = True  # Whether its chance of no speech is worth reporting without the voice detector's.
+    least_opening: float = 0.0  # The probability that the first token of one or two words alone must have.
+    knows_no_speech: bool = (
+        True  # Whether its probability of no speech is worth reporting without the voice detector's.
+    )
 
 
 MEASURED = {
     "tiny": Tuning(fold_run=4, least_opening=0.2),  # With a coarser fold it drops words from short phrases.
     "base": Tuning(),
     "small": Tuning(fold_run=8, least_opening=0.2),
-    # It loops if the padding is folded as far, and its chance of no speech is always near zero.
+    # It loops if the padding is folded as far, and its probability of no speech is always near zero.
     "turbo": Tuning(fold_run=8, faintest_speech=8, least_opening=0.15, knows_no_speech=False),
 }
 """For OpenAI's own weights."""

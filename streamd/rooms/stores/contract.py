@@ -20,23 +20,23 @@ class Deleted:
 
 @dataclass(frozen=True, slots=True)
 class Stirred:
-    """A speaker came or went, or news may have been missed. Whoever cares should look at the room again."""
+    """A publisher came or went, or news may have been missed. Whoever cares should look at the room again."""
 
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """Another daemon asks for the room: from any speaker, or from `speaker` alone, who has moved there."""
+    """Another daemon asks for the room: from any publisher, or from `publisher` alone, who has moved there."""
 
-    speaker: str | None
+    publisher: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """Another daemon's speaker has the room that this daemon thought was its own."""
+    """Another daemon's publisher has the room that this daemon thought was its own."""
 
 
 News = Entry | Partial | Gap | Deleted | Stirred | Wanted | Lost
-Listener = Callable[[str | None, News], None]
+OnNews = Callable[[str | None, News], None]
 """Takes a room, or None for every room, and its news in the room's numbering."""
 
 
@@ -81,19 +81,19 @@ class Store(Log, Protocol):
 
     async def rooms(self) -> list[Listing]: ...
 
-    async def claim(self, room: str, speaker: str, *, may_hold: bool = False) -> None:
-        """Keep other daemons' speakers out until `release`. Raises `RoomBusyError`.
+    async def claim(self, room: str, publisher: str, *, may_hold: bool = False) -> None:
+        """Keep other daemons' publishers out until `release`. Raises `RoomBusyError`.
 
-        An empty `speaker` holds the room only to delete it.
+        An empty `publisher` holds the room only to delete it.
         With `may_hold`, what cannot be written waits in memory, and `trouble` says so in place of an error.
         """
 
-    async def ask_for(self, room: str, speaker: str | None) -> bool:
+    async def ask_for(self, room: str, publisher: str | None) -> bool:
         """Ask another daemon to give the room up, as `Wanted` says. False if waiting for that is pointless."""
 
     async def release(self, room: str) -> None: ...
 
-    async def has_speaker(self, room: str) -> bool: ...
+    async def has_publisher(self, room: str) -> bool: ...
 
     async def write(self, write: Write) -> None:
         """To a claimed room. Returns once the words would survive a crash, or are held in memory."""
@@ -101,7 +101,7 @@ class Store(Log, Protocol):
     def trouble(self, room: str) -> str | None:
         """Why the room's newest captions would not survive a crash, if that is so."""
 
-    def announce(self, room: str, speaker: str, event: Partial | Gap) -> None:
+    def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
         """Tell a claimed room's listeners, and store nothing."""
 
     async def delete(self, room: str) -> bool:

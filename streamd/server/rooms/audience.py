@@ -16,7 +16,7 @@ from streamd.errors import RoomDeletedError, StorageError, StreamdError
 from streamd.events import Gap, Partial, Ready, to_json
 from streamd.rooms.captions import Entry, Head
 from streamd.rooms.stores.contract import Deleted, News, Stirred, Store
-from streamd.server.rooms.viewer import Form, KeyWithdrawnError, State, Viewer
+from streamd.server.rooms.viewer import KeyWithdrawnError, Rendering, State, Viewer
 from streamd.server.transport.websocket import broadcast
 
 _PAGE = 50
@@ -25,7 +25,7 @@ _RETRY_S = 1
 _LOOK_S = 2
 _STATUS_S = 4
 _FRESH_PARTIAL_S = 3
-_LOOKS_BEFORE_LOSS = 3  # The speaker's daemon has this long to put back what a store has lost.
+_LOOKS_BEFORE_LOSS = 3  # The publisher's daemon has this long to put back what a store has lost.
 
 
 class Audience:
@@ -96,7 +96,7 @@ class Audience:
     def _pass_entry(self, entry: Entry) -> None:
         self._note(entry)
         self._wake(each for each in self._live if each.seq + 1 < entry.seq or each.link.unsent_bytes > _BEHIND_BYTES)
-        groups: dict[Form, list[Viewer]] = defaultdict(list)
+        groups: dict[Rendering, list[Viewer]] = defaultdict(list)
         for viewer in self._live:
             if viewer.seq < entry.seq:
                 viewer.seq = entry.seq
@@ -144,10 +144,10 @@ class Audience:
         """Also brings the state up to date, unless a later look has done that."""
         self._looks_begun = number = self._looks_begun + 1
         partial = self._partial
-        has_speaker, head = await self._store.has_speaker(self._room), await self._store.head(self._room)
+        has_publisher, head = await self._store.has_publisher(self._room), await self._store.head(self._room)
         if number > self._looks_taken:
-            self._looks_taken, state = number, State.of(head.segments, has_speaker)
-            if not has_speaker and self._partial is partial:
+            self._looks_taken, state = number, State.of(head.segments, has_publisher)
+            if not has_publisher and self._partial is partial:
                 self._partial = None
             if state is not self._state:
                 self._state = state

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from streamd.config import Settings
 from streamd.errors import MovedOnError, RoomBusyError, SettingsError, StorageError, StreamdError, TakenOverError
-from streamd.rooms.publisher import Speaker
-from streamd.rooms.stores.contract import Listener, Listing, Lost, News, Store, Wanted, busy, digest
+from streamd.rooms.publisher import Publisher
+from streamd.rooms.stores.contract import Listing, Lost, News, OnNews, Store, Wanted, busy, digest
 from streamd.rooms.stores.sqlite.store import SqliteStore
 from streamd.server.link import LinkLostError
 from streamd.server.mailbox import part
@@ -21,28 +21,28 @@ from streamd.server.transport.websocket import WebSocketLink
 
 log = logging.getLogger(__name__)
 
-_CLOSING_S = 0.1  # The connection of a room's speaker may be closing just as the next speaker comes.
-_HANDOVER_S = 10  # This is how long a speaker waits for the last words, or the lease, of one who is leaving.
+_CLOSING_S = 0.1  # The connection of a room's publisher may be closing just as the next publisher comes.
+_HANDOVER_S = 10  # This is how long a publisher waits for the last words, or the lease, of one who is leaving.
 _ASK_AGAIN_S = 0.2
 _PARTING_S = 2
 _SWEEP_S = 3_600
 
 
-def _open_store(settings: Settings, listener: Listener) -> Store:
+def _open_store(settings: Settings, on_news: OnNews) -> Store:
     place = settings.rooms.store
     if place.startswith(("redis://", "rediss://", "unix://")):
         from streamd.rooms.stores.redis.store import RedisStore
 
-        return RedisStore(place, settings.data_dir / "outbox.db", listener)
+        return RedisStore(place, settings.data_dir / "outbox.db", on_news)
     if "://" in place:
         raise SettingsError("rooms.store must be the path of an SQLite file, or redis://HOST:PORT/DB")
-    return SqliteStore(Path(place).expanduser() if place else settings.data_dir / "rooms.db", listener)
+    return SqliteStore(Path(place).expanduser() if place else settings.data_dir / "rooms.db", on_news)
 
 
 class Hub:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.store = settings, _open_store(settings, self._hear)
-        self._speakers: dict[str, Speaker] = {}
+        self._publishers: dict[str, Publisher] = {}
         self._audiences: dict[str, Audience] = {}
         self._sweeper: asyncio.Task[None] | None = None
 
@@ -50,8 +50,8 @@ class Hub:
     def viewers(self) -> int:
         return sum(len(audience.viewers) for audience in self._audiences.values())
 
-    def has_speaker_here(self, room: str) -> bool:
-        return room in self._speakers
+    def has_publisher_here(self, room: str) -> bool:
+        return room in self._publishers
 
     async def start(self) -> None:
         await self.store.start()
@@ -74,56 +74,62 @@ class Hub:
             for each in self._audiences.values():
                 each.hear(news)
         elif isinstance(news, Wanted):
-            self._make_way(room, news.speaker)
+            self._make_way(room, news.publisher)
         elif isinstance(news, Lost):
-            if speaker := self._speakers.get(room):
-                speaker.oust(RoomBusyError("a speaker on another daemon got this room while Redis was away"))
+            if publisher := self._publishers.get(room):
+                publisher.oust(RoomBusyError("a speaker on another daemon got this room while Redis was away"))
         elif audience := self._audiences.get(room):
             audience.hear(news)
 
     def _make_way(self, room: str, only: str | None) -> None:
-        """End the room's stream: whoever's it is, or `only` if it is an earlier stream of that speaker."""
-        if speaker := self._speakers.get(room):
+        """End the room's stream: whoever's it is, or `only` if it is an earlier stream of that publisher."""
+        if publisher := self._publishers.get(room):
             if only is None:
-                speaker.oust(TakenOverError("another speaker has taken this room over"))
-            elif only == speaker.id:
-                speaker.oust(MovedOnError("this talk has gone on in another stream; connect again"))
+                publisher.oust(TakenOverError("another speaker has taken this room over"))
+            elif only == publisher.id:
+                publisher.oust(MovedOnError("this talk has gone on in another stream; connect again"))
 
     async def speak(
         self, room: str, key: str | None = None, *, takeover: bool = False, may_hold: bool = False
-    ) -> Speaker:
+    ) -> Publisher:
         """`key` is the same for every stream of one talk. Raises `RoomBusyError` or `StorageError`."""
-        speaker_id = uuid.uuid4().hex if key is None else digest(key)
-        only, deadline_s = None if takeover else speaker_id, time.monotonic() + _HANDOVER_S
+        publisher_id = uuid.uuid4().hex if key is None else digest(key)
+        only, deadline_s = None if takeover else publisher_id, time.monotonic() + _HANDOVER_S
         self._make_way(room, only)
         await self._let_leave(room)
         while True:
             try:
-                return await self._claim(room, speaker_id, may_hold)
+                return await self._claim(room, publisher_id, may_hold)
             except RoomBusyError:
-                if room in self._speakers or time.monotonic() > deadline_s or not await self.store.ask_for(room, only):
+                if (
+                    room in self._publishers
+                    or time.monotonic() > deadline_s
+                    or not await self.store.ask_for(room, only)
+                ):
                     raise
             await asyncio.sleep(_ASK_AGAIN_S)
 
     async def _let_leave(self, room: str) -> None:
-        if earlier := self._speakers.get(room):
+        if earlier := self._publishers.get(room):
             await asyncio.sleep(_CLOSING_S)
             if earlier.is_leaving:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(earlier.left.wait(), _HANDOVER_S)
 
-    async def _claim(self, room: str, speaker_id: str, may_hold: bool = False) -> Speaker:
-        if room in self._speakers:
+    async def _claim(self, room: str, publisher_id: str, may_hold: bool = False) -> Publisher:
+        if room in self._publishers:
             raise busy()
-        self._speakers[room] = speaker = Speaker(self.store, room, speaker_id, lambda: self._speakers.pop(room))
+        self._publishers[room] = publisher = Publisher(
+            self.store, room, publisher_id, lambda: self._publishers.pop(room)
+        )
         try:
-            await self.store.claim(room, speaker_id, may_hold=may_hold)
+            await self.store.claim(room, publisher_id, may_hold=may_hold)
         except BaseException as error:
-            del self._speakers[room]
+            del self._publishers[room]
             if isinstance(error, StorageError):
                 log.error("a room cannot be written: %s", error)
             raise
-        return speaker
+        return publisher
 
     async def delete(self, room: str) -> bool:
         await self._let_leave(room)
@@ -142,8 +148,8 @@ class Hub:
         await self.store.renew_key(room)
 
     async def rooms(self) -> list[Listing]:
-        """Newest first. A room whose speaker is on this daemon is listed even before its first caption."""
-        found = {room: Listing(each.joined_at, room, 0) for room, each in self._speakers.items() if each.id}
+        """Newest first. A room whose publisher is on this daemon is listed even before its first caption."""
+        found = {room: Listing(each.joined_at, room, 0) for room, each in self._publishers.items() if each.id}
         found |= {listing.name: listing for listing in await self.store.rooms()}
         return sorted(found.values(), reverse=True)
 

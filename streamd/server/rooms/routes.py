@@ -104,7 +104,7 @@ class _Rooms:
         rooms = []
         for updated_at, name, segments in found[:limit]:
             head = await self._store.head(name)
-            state = State.of(segments, await self._store.has_speaker(name))
+            state = State.of(segments, await self._store.has_publisher(name))
             listing = {"name": name, "state": state, "segments": segments, "updated_at": round(updated_at, 3)}
             rooms.append(listing | _holes(head))
         if len(found) <= limit:

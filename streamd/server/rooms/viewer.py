@@ -30,14 +30,14 @@ class State(StrEnum):
     ENDED = "ended"
 
     @classmethod
-    def of(cls, segments: int, has_speaker: bool) -> "State":
-        if has_speaker:
+    def of(cls, segments: int, has_publisher: bool) -> "State":
+        if has_publisher:
             return cls.LIVE
         return cls.ENDED if segments else cls.WAITING
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
+class Rendering:
     """How a viewer wants entries written. Viewers of one form share each message."""
 
     revisions: bool = False
@@ -51,7 +51,7 @@ class Form:
 
 @dataclass(frozen=True, slots=True)
 class Wishes:
-    form: Form = Form()
+    form: Rendering = Rendering()
     status: bool = False
     first: int = 0
     last: int | None = None
@@ -66,7 +66,7 @@ class Wishes:
         def number(name: str) -> int | None:
             return whole_number(name, query[name]) if query.get(name) else None
 
-        form = Form(switch("revisions", "false"), switch("words", "true"))
+        form = Rendering(switch("revisions", "false"), switch("words", "true"))
         start = (number("from") or 0, number("last"), number("after"), query.get("epoch") or None)
         return cls(form, switch("status", "false"), *start)
 

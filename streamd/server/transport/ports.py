@@ -32,7 +32,7 @@ _UNREACHABLE_MS = 300_000
 _UNSENT_BYTES = 16_384  # The kernel would otherwise queue minutes of stale partials for a slow reader.
 
 
-class Listeners:
+class Ports:
     """All the daemon's ports, and what their connections share."""
 
     def __init__(self, host: str) -> None:
@@ -55,7 +55,7 @@ class Listeners:
             h11_max_incomplete_event_size=MAX_HEAD_BYTES,
         )
         state = ServerState()
-        return await self.serve(lambda: _Http(config, state, self), self._host, port, tls)
+        return await self.serve(lambda: _Connection(config, state, self), self._host, port, tls)
 
     async def serve(
         self, protocol: Callable[[], asyncio.Protocol], host: str, port: int, tls: ssl.SSLContext | None
@@ -88,18 +88,18 @@ class Listeners:
             server.close()
 
 
-class _Http(H11Protocol):
+class _Connection(H11Protocol):
     """One connection, which carries one request."""
 
-    def __init__(self, config: Config, state: ServerState, listeners: Listeners) -> None:
+    def __init__(self, config: Config, state: ServerState, ports: Ports) -> None:
         super().__init__(config, state, {})
-        self.logger, self._listeners = SILENT, listeners
+        self.logger, self._ports = SILENT, ports
         self._head_lines = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._listeners.opened(transport)
-        self._inlet = Inlet(transport, self._listeners.budget, self._parse)
+        self._ports.opened(transport)
+        self._inlet = Inlet(transport, self._ports.budget, self._parse)
         self.flow = FlowControl(cast(asyncio.Transport, self._inlet))
         self._timer = self.loop.call_later(_HEAD_S, transport.abort)
 
@@ -107,7 +107,7 @@ class _Http(H11Protocol):
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
         self._timer.cancel()
-        self._listeners.closed()
+        self._ports.closed()
 
     def data_received(self, data: bytes) -> None:
         self._inlet.received(data)
@@ -163,7 +163,7 @@ class _Http(H11Protocol):
             return
         self._timer.cancel()
         self.connections.discard(self)
-        link = WebSocketLink(self.transport, self._inlet, Request("/", headers), self._listeners.closed)
+        link = WebSocketLink(self.transport, self._inlet, Request("/", headers), self._ports.closed)
         self.transport.set_protocol(link)
         self._inlet.parse = link.parse
         self._inlet.put_back(self.conn.trailing_data[0])

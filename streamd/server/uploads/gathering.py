@@ -20,7 +20,7 @@ Tell = Callable[[str], Awaitable[None]]
 """Takes the text of each final as soon as it is known."""
 
 
-class Job(Adapter):
+class Gathering(Adapter):
     """`handle` is the first channel's."""
 
     def __init__(self, audio: UploadedAudio, options: StreamOptions) -> None:

@@ -12,7 +12,7 @@ from streamd.errors import CapacityError, SettingsError
 from streamd.server.conversation import Conversation
 from streamd.server.service import Service
 from streamd.server.uploads.audio import UploadedAudio
-from streamd.server.uploads.gathering import Job, Tell, UploadLink
+from streamd.server.uploads.gathering import Gathering, Tell, UploadLink
 from streamd.server.uploads.spool import check_length
 
 Result = TypeVar("Result")
@@ -45,11 +45,11 @@ class Uploads:
             self.count -= 1
 
     @asynccontextmanager
-    async def prepared(self, audio: UploadedAudio, options: StreamOptions) -> AsyncIterator[Job]:
+    async def prepared(self, audio: UploadedAudio, options: StreamOptions) -> AsyncIterator[Gathering]:
         """Raises whatever can be known to be wrong before the upload waits for its turn."""
         try:
             await audio.open()
-            job, limit = Job(audio, options), self._service.settings.max_streams
+            job, limit = Gathering(audio, options), self._service.settings.max_streams
             if limit and audio.channels > limit:
                 raise SettingsError(f"multichannel needs {audio.channels} streams, and max_streams is {limit}")
             with suppress(CapacityError):
@@ -58,7 +58,7 @@ class Uploads:
         finally:
             await audio.aclose()
 
-    async def run(self, request: Request, job: Job, tell: Tell | None = None) -> None:
+    async def run(self, request: Request, job: Gathering, tell: Tell | None = None) -> None:
         """Fills `job.finals`. The work stops if the client goes away."""
         await _while_connected(request, self._run(job, tell))
         if job.fault:
@@ -71,7 +71,7 @@ class Uploads:
                 while self.count:
                     await asyncio.sleep(_RETRY_S)
 
-    async def _run(self, job: Job, tell: Tell | None) -> None:
+    async def _run(self, job: Gathering, tell: Tell | None) -> None:
         if self._turns is None:
             capacity = (await self._service.engine()).capacity
             # Half of the streams are left for live speech. Where admission goes by load, uploads yield to it anyway.
@@ -81,7 +81,7 @@ class Uploads:
             conversation = await self._open(job)
             await conversation.attach(UploadLink(job.audio, conversation.finish, tell))
 
-    async def _open(self, job: Job) -> Conversation:
+    async def _open(self, job: Gathering) -> Conversation:
         while True:
             with suppress(CapacityError):
                 return await self._service.open(job)

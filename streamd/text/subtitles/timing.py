@@ -29,7 +29,7 @@ def _ms(seconds: float) -> int:
     return round(seconds * 1_000)
 
 
-class Speaker:
+class CueTimer:
     """Holds words back until what follows cannot change their cues. Where finals begin and end plays no part."""
 
     def __init__(self, label: str) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 from streamd.events import Final, Revision
 from streamd.text.channels import channel_name
 from streamd.text.missing import Missing
-from streamd.text.subtitles.timing import LEAD_S, Shown, Speaker
+from streamd.text.subtitles.timing import LEAD_S, CueTimer, Shown
 
 # SRT has no escapes. Its players read <tags>, {styles}, \N and the arrow of a timing line, and show `&lt;` as it is
 # written. So a sign that could be part of any of them is replaced by its full-width form, which no player reads.
@@ -26,30 +26,30 @@ class Subtitles:
     def __init__(self, kind: Literal["srt", "vtt"]) -> None:
         self.header = "WEBVTT\n\n" if kind == "vtt" else ""
         self._kind = kind
-        self._speakers: dict[int | None, Speaker] = {}
+        self._timers: dict[int | None, CueTimer] = {}
         self._waiting: list[Shown] = []  # This is a heap of the cues that another channel's may yet come before.
         self._count = 0
 
     def add(self, final: Final | Revision, channel: int | None = None) -> str:
         """Finals must come in the order of their starts. The last words are held back until more follow."""
-        if channel not in self._speakers:
-            self._speakers[channel] = Speaker("" if channel is None else f"[{channel_name(channel)}] ")
-        for number, speaker in self._speakers.items():
-            for shown in speaker.add(final) if number == channel else speaker.wait_until(final.start):
+        if channel not in self._timers:
+            self._timers[channel] = CueTimer("" if channel is None else f"[{channel_name(channel)}] ")
+        for number, timer in self._timers.items():
+            for shown in timer.add(final) if number == channel else timer.wait_until(final.start):
                 heapq.heappush(self._waiting, shown)
         if channel is None:
             return self._write_until(math.inf)
-        earliest_s = min(final.start, *(speaker.held_from_s for speaker in self._speakers.values()))
+        earliest_s = min(final.start, *(timer.held_from_s for timer in self._timers.values()))
         return self._write_until(earliest_s - LEAD_S)
 
     def add_hole(self, missing: Missing) -> str:
-        for shown in self._speakers.setdefault(None, Speaker("")).interrupt(missing.note, missing.start, missing.end):
+        for shown in self._timers.setdefault(None, CueTimer("")).interrupt(missing.note, missing.start, missing.end):
             heapq.heappush(self._waiting, shown)
         return self._write_until(math.inf)
 
     def close(self) -> str:
-        for speaker in self._speakers.values():
-            for shown in speaker.finish():
+        for timer in self._timers.values():
+            for shown in timer.finish():
                 heapq.heappush(self._waiting, shown)
         return self._write_until(math.inf)
 

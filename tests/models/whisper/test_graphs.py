@@ -57,7 +57,7 @@ def test_float_graphs_give_the_tokens_of_transformers(size, cache_dir):
         tokens, cached = model.vocabulary.opening("en"), 0
         while len(tokens) < 100:
             [[prediction]] = model.backend.decode([(0, Decode(tokens[cached:], cached, 1, window.view()))])
-            if prediction.end_chance > prediction.chance:
+            if prediction.end_probability > prediction.probability:
                 break
             tokens, cached = [*tokens, prediction.token], len(tokens)
         assert tokens[4:] == REFERENCE[f"tokens_{size}_{seconds}"].tolist()
@@ -115,8 +115,8 @@ def test_nan_spoils_neither_its_batch_nor_the_next_stream_in_its_slot(tiny):
     for _ in range(2):
         batch = [(0, Decode(start, 0, 1, sound_view, keep=False)), (1, Decode(start, 0, 1, spoilt_view, keep=False))]
         [[beside], [broken]] = backend.decode(batch)
-        assert (beside.token, beside.chance) == (alone.token, pytest.approx(alone.chance, rel=1e-3))
-        assert 0 <= broken.chance <= 1
+        assert (beside.token, beside.probability) == (alone.token, pytest.approx(alone.probability, rel=1e-3))
+        assert 0 <= broken.probability <= 1
     assert heard(tiny, 1, speech("sentence")) == words(said("sentence"))
 
 
@@ -137,7 +137,7 @@ def test_each_slot_keeps_its_own_state(tiny):
     assert texts([(slot, at) for at in range(2) for slot in range(3)]) == one_by_one
 
 
-def test_asked_chances_belong_to_their_own_rows(tiny):
+def test_asked_probabilities_belong_to_their_own_rows(tiny):
     window, samples = Window(LogMel(80), 1500, tiny.tuning), speech("sentence")
     window.append(samples, np.ones_like(samples))
     request, tokens = window.encode(deep=True), tiny.vocabulary.opening("en")
@@ -146,9 +146,11 @@ def test_asked_chances_belong_to_their_own_rows(tiny):
     asked = [[row.token for row in plain], [], [tiny.vocabulary.end, *range(MAX_ASKED - 1)]]
     batch = [(slot, Decode(tokens, 0, 2, window.view(), asked=np.array(asked[slot], np.int64))) for slot in range(3)]
     best, nothing, many = tiny.backend.decode(batch)
-    assert [row.asked_chances[at] for at, row in enumerate(best)] == pytest.approx([row.chance for row in plain], 1e-3)
-    assert [len(row.asked_chances) for row in (*nothing, *many)] == [0, 0, MAX_ASKED, MAX_ASKED]
-    assert [row.asked_chances[0] for row in many] == [row.end_chance for row in many]
+    assert [row.asked_probabilities[at] for at, row in enumerate(best)] == pytest.approx(
+        [row.probability for row in plain], 1e-3
+    )
+    assert [len(row.asked_probabilities) for row in (*nothing, *many)] == [0, 0, MAX_ASKED, MAX_ASKED]
+    assert [row.asked_probabilities[0] for row in many] == [row.end_probability for row in many]
 
 
 def test_a_streams_pools_leave_room_under_60_mb(base):

@@ -13,7 +13,7 @@ from streamd.audio.pcm import SAMPLE_BYTES, AudioFormat, PcmDecoder, plain_wav
 from streamd.server.access import Access, Needs
 from streamd.server.protocols.deepgram.live import live
 from streamd.server.protocols.native.request import _PARAMETERS, parse_command, parse_query
-from streamd.server.protocols.openai.session import Session
+from streamd.server.protocols.openai.session import RealtimeSession
 
 names = st.sampled_from(_PARAMETERS)
 values = st.text() | st.integers().map(str) | st.sampled_from(["8000", "2", "alaw", "false", "²", "9" * 5000])
@@ -67,7 +67,7 @@ def test_deepgram_queries(pairs):
 def test_openai_sessions(given):
     for session in (given, {"audio": {"input": given}}):
         with suppress(StreamdError):
-            assert json.dumps(Session().updated(session).described("model", beta=False))
+            assert json.dumps(RealtimeSession().updated(session).described("model", beta=False))
 
 
 @settings(max_examples=200)

@@ -266,7 +266,7 @@ async def verbose(daemon, samples, route=ROUTES[0], **fields):
     return (await post(daemon, route, wav(samples), data={"response_format": "verbose_json", **fields})).json()
 
 
-async def test_whisper_gives_each_segment_its_own_chance_of_no_speech(tmp_path):
+async def test_whisper_gives_each_segment_its_own_probability_of_no_speech(tmp_path):
     clear, faint = speech("sentence"), speech("yes")
     faint = faint + np.random.default_rng(0).standard_normal(len(faint)).astype(np.float32) * faint.std() / 2
     async with daemon_here(tmp_path, model="base", max_streams=1, provider="cpu") as daemon:
@@ -277,7 +277,7 @@ async def test_whisper_gives_each_segment_its_own_chance_of_no_speech(tmp_path):
             assert second["avg_logprob"] < first["avg_logprob"] < 0
 
 
-async def test_a_transducer_takes_the_voice_detectors_chance_and_claims_no_language(tmp_path):
+async def test_a_transducer_takes_the_voice_detectors_probability_and_claims_no_language(tmp_path):
     async with daemon_here(tmp_path, model=str(FIXTURES / "zipformer2"), max_streams=1) as daemon:
         answer = await verbose(daemon, speech("sample"), language="de")
     assert answer["language"] == "unknown"

@@ -9,7 +9,7 @@ from talks import final, open_hub, publish
 from websockets.asyncio.client import connect
 
 from streamd.server.rooms.viewer import Wishes
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -29,7 +29,7 @@ async def viewer_of(hub, salt):
         scope["state"]["link"].accept()
         await hub.watch(scope["state"]["link"], "talk", Wishes(), salt=salt)
 
-    with closing(Listeners("127.0.0.1")) as listeners:
+    with closing(Ports("127.0.0.1")) as listeners:
         async with connect(f"ws://127.0.0.1:{await listeners.serve_http(app, 0, None)}", proxy=None) as viewer:
             yield viewer
 

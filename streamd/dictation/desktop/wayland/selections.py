@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from streamd.dictation.desktop.wayland.window import Window
+from streamd.dictation.desktop.wayland.window import InvisibleWindow
 from streamd.dictation.desktop.wayland.wire import PATIENCE_S, Connection, Event
 from streamd.errors import DeviceError
 
@@ -143,7 +143,7 @@ class Selections:
         self.connection = connection = Connection()
         seat = connection.bind("wl_seat")
         pair = next((pair for pair in _DATA_CONTROL if self._has(pair[0])), _FOCUSED)
-        self._window = Window(connection, seat) if pair is _FOCUSED else None
+        self._window = InvisibleWindow(connection, seat) if pair is _FOCUSED else None
         self.both = [Selection(connection, seat, protocol) for protocol in (pair if self._has(pair[1]) else pair[:1])]
 
     def _has(self, protocol: _Protocol) -> bool:

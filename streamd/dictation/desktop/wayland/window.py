@@ -17,7 +17,7 @@ _GET_GTK_SURFACE, _PRESENT = 0, 3
 _PIXEL_BYTES, _ARGB = 4, 0
 
 
-class Window:
+class InvisibleWindow:
     def __init__(self, connection: Connection, seat: int) -> None:
         self._connection = connection
         self._serial: int | None = None

@@ -233,8 +233,8 @@ class FusedBackend:
         """The watched tokens are the end of text, no speech, and then the languages."""
         languages, asked = ANSWER_HEAD + 2, ANSWER_HEAD + self.weights.decoder.watched_count
         return [
-            Prediction(int(token), chance, int(peak), end, sound, no_speech, row[languages:asked], row[asked:])
-            for (token, chance, peak, sound, end, no_speech), row in zip(
+            Prediction(int(token), probability, int(peak), end, sound, no_speech, row[languages:asked], row[asked:])
+            for (token, probability, peak, sound, end, no_speech), row in zip(
                 answers[:, :languages].tolist(), answers, strict=True
             )
         ]

@@ -95,7 +95,7 @@ class Conversion:
             yield from self._feed_forward(f"decoder.layers.{index}")
         name = "proj_out.weight" if "proj_out.weight" in self._checkpoint else "decoder.embed_tokens.weight"
         weight = self._checkpoint[name][: self._tokens]
-        # What all tokens share changes no chance, and would only use up levels.
+        # What all tokens share changes no probability, and would only use up levels.
         weight = np.pad((weight - weight.mean(axis=0)) * BITS_PER_NAT, ((0, -self._tokens % PANEL), (0, 0)))
         bias = np.where(np.arange(len(weight)) < self._tokens, np.float32(0), np.float32(MASKED))
         weight, bias = self._normalised("decoder.layer_norm", (weight, bias))

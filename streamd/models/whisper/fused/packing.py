@@ -66,6 +66,6 @@ def pack_sketch(weight: Floats, bias: Floats) -> tuple[Packed, Floats]:
     errors = np.linalg.norm(weight - (levels - SKETCH_MIDDLE) * scales[:, None], axis=1)
     steps = levels.astype(np.uint8).reshape(len(weight), -1, SKETCH_STEPS, 4)
     lines = np.bitwise_or.reduce(steps << np.arange(0, 8, 2, dtype=np.uint8)[:, None], axis=2)
-    # What the sketch leaves out raises a token's chance on average, so the unlikely tokens keep their total.
+    # What the sketch leaves out raises a token's probability on average, so the unlikely tokens keep their total.
     bias = bias + errors**2 * np.float32(np.log(2) / 2)
     return Packed(scales, bias, _strips(lines.view(np.int8).reshape(len(weight), -1))), errors

@@ -136,19 +136,19 @@ def _decoder(g: Layers, vocabulary: Vocabulary) -> None:
 
 
 def _scores(g: Layers, logits: str, vocabulary: Vocabulary) -> None:
-    """Reduce the logits on the device: the best text token, and a few probabilities. `chances` stays there."""
-    chances = g("Softmax", logits, axis=-1)
+    """Reduce the logits on the device: the best text token, and a few probabilities. `probabilities` stays there."""
+    probabilities = g("Softmax", logits, axis=-1)
     allowed = np.arange(vocabulary.no_timestamps + 1) < vocabulary.end
     allowed[vocabulary.suppressed] = False
-    text = g("Mul", chances, allowed.astype(np.float32))
+    text = g("Mul", probabilities, allowed.astype(np.float32))
     token = g("ArgMax", text, axis=1)
-    sound = g("ReduceSum", g("Gather", chances, ints(*vocabulary.sound_marks), axis=1), ints(1))
+    sound = g("ReduceSum", g("Gather", probabilities, ints(*vocabulary.sound_marks), axis=1), ints(1))
     g.output("token", token, np.int64, ["wanted", 1])
-    g.output("chance", g("GatherElements", text, "token", axis=1), np.float32, ["wanted", 1])
+    g.output("probability", g("GatherElements", text, "token", axis=1), np.float32, ["wanted", 1])
     g.output("sound", sound, np.float32, ["wanted", 1])
     watched = vocabulary.watched
-    g.output("watched", g("Gather", chances, ints(*watched), axis=1), np.float32, ["wanted", len(watched)])
-    g.output("chances", chances, np.float32, ["wanted", len(allowed)])
+    g.output("watched", g("Gather", probabilities, ints(*watched), axis=1), np.float32, ["wanted", len(watched)])
+    g.output("probabilities", probabilities, np.float32, ["wanted", len(allowed)])
 
 
 def _peaks(g: Layers, aligned: list[str], audio_bias: str, wanted: str) -> None:

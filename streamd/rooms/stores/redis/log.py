@@ -1,4 +1,4 @@
-"""The rooms' logs and their speakers' leases in Redis. Every change is one script, and so is all or nothing."""
+"""The rooms' logs and their publishers' leases in Redis. Every change is one script, and so is all or nothing."""
 
 import json
 import secrets
@@ -57,7 +57,7 @@ for i = 6, #ARGV, 4 do
     local stored = redis.call('hget', captions, ARGV[i])
     if stored then
         local old, new = cjson.decode(stored), cjson.decode(ARGV[i + 1])
-        local is_later_copy = old.seq == new.seq and old.speaker == new.speaker and revision(old) <= revision(new)
+        local is_later_copy = old.seq == new.seq and old.publisher == new.publisher and revision(old) <= revision(new)
         if not (is_later_copy or is_mark(old)) then return is_mark(new) and 'moved' or 'unread' end
     end
 end
@@ -96,7 +96,7 @@ class RedisLog(RedisClient):
     async def hold(self, room: str, holder: str, lease_ms: int = LEASE_MS) -> str:
         """Take or renew the room's lease, or end it with 0, unless it is another daemon's. Returns whose it is.
 
-        A holder is a daemon's id, and then a space and the id of its speaker.
+        A holder is a daemon's id, and then a space and the id of its publisher.
         """
         return str(await self.command("EVAL", _HOLD, 1, _LEASE + room, holder, lease_ms))
 

@@ -44,7 +44,7 @@ async def _move(log: RedisLog, room: str) -> bool:
 
 
 async def _format_1(log: RedisLog, room: str, last_copied: str) -> list[Caption]:
-    """The finals that format 2 had not copied. It named the last one by its id and its speaker."""
+    """The finals that format 2 had not copied. It named the last one by its id and its publisher."""
     rows = await log.command("XRANGE", _FINALS_1 + room, "-", "+")
     names = [f"{number} {fields['speaker']}" for number, fields in rows]
     captions = []

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from redis import RedisError
 
-from streamd.rooms.stores.contract import Listener, News, Stirred
+from streamd.rooms.stores.contract import News, OnNews, Stirred
 from streamd.rooms.stores.redis.client import TIMEOUT_S, RedisClient
 
 _RETRY_S = 0.5
@@ -17,15 +17,15 @@ _KINDS = {kind.__name__: TypeAdapter(kind) for kind in get_args(News)}
 
 
 class RedisNews:
-    def __init__(self, log: RedisClient, listener: Listener) -> None:
-        self._log, self._listener = log, listener
+    def __init__(self, log: RedisClient, on_news: OnNews) -> None:
+        self._log, self._on_news = log, on_news
         self.daemon = uuid.uuid4().hex
         self._listening: asyncio.Task[None] | None = None
         self._channel = f"streamd:3:news:{log.database}"  # All the databases of one Redis share its channels.
 
     async def tell(self, room: str, news: News) -> None:
         """Our own listener hears at once, and the other daemons' through Redis."""
-        self._listener(room, news)
+        self._on_news(room, news)
         await self.tell_others(room, news)
 
     async def tell_others(self, room: str, news: News) -> None:
@@ -62,7 +62,7 @@ class RedisNews:
             if pinged:
                 await subscription.ping()
             elif message["type"] == "subscribe":
-                self._listener(None, Stirred())
+                self._on_news(None, Stirred())
             elif message["type"] == "message":
                 with suppress(ValueError, TypeError, KeyError):  # A later version may send what this one cannot read.
                     self._take(json.loads(message["data"]))
@@ -70,4 +70,4 @@ class RedisNews:
     def _take(self, message: Any) -> None:
         daemon, room, kind, fields = message
         if daemon != self.daemon:
-            self._listener(room, _KINDS[kind].validate_python(fields))
+            self._on_news(room, _KINDS[kind].validate_python(fields))

@@ -81,7 +81,7 @@ class Outbox:
         """They must include all that are in memory."""
 
         def insert(db: sqlite3.Connection) -> None:
-            rows = ((each.room, each.speaker, to_json(each.event), *each.span, each.at, each.hole) for each in writes)
+            rows = ((each.room, each.publisher, to_json(each.event), *each.span, each.at, each.hole) for each in writes)
             db.executemany(f"INSERT INTO outbox ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
         await self.database.attempt(insert)
@@ -100,10 +100,10 @@ class Outbox:
         row = await self.database.run(lambda db: db.execute(query, [self._delivered]).fetchone())
         if row is None:
             return (None, self._in_memory[0]) if self._in_memory else None
-        number, room, speaker, message, start, end, at, hole = row
+        number, room, publisher, message, start, end, at, hole = row
         event = cast(Final | Revision, from_json(message))
         span = (event.start, event.end) if start is None else (start, end)  # Format 1 held only finals, with no span.
-        return number, Write(room, speaker, event, span, at, hole and Hole(hole))
+        return number, Write(room, publisher, event, span, at, hole and Hole(hole))
 
     async def remove(self, row: int | None, write: Write) -> None:
         """Takes what `first` gave."""

@@ -1,6 +1,6 @@
 """The store of a daemon whose rooms are in Redis.
 
-A final first goes to a local outbox, so a speaker does not depend on Redis. One courier task then moves
+A final first goes to a local outbox, so a publisher does not depend on Redis. One courier task then moves
 finals to Redis in order, and only after that tells the viewers.
 """
 
@@ -16,7 +16,7 @@ from streamd.errors import SettingsError, StorageError
 from streamd.events import Final, Gap, Partial
 from streamd.rooms import ledger
 from streamd.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
-from streamd.rooms.stores.contract import Deleted, Listener, Listing, Lost, News, Stirred, Wanted, busy
+from streamd.rooms.stores.contract import Deleted, Listing, Lost, News, OnNews, Stirred, Wanted, busy
 from streamd.rooms.stores.redis.client import TIMEOUT_S, RedisSetupError
 from streamd.rooms.stores.redis.log import RedisLog
 from streamd.rooms.stores.redis.migration import migrate
@@ -28,23 +28,23 @@ log = logging.getLogger(__name__)
 
 _RENEW_S = 2
 _RETRY_S = 0.5
-_DELIVERY_S = 0.2  # A speaker waits this long for Redis to have a final, so that their next daemon finds it there.
+_DELIVERY_S = 0.2  # A publisher waits this long for Redis to have a final, so that their next daemon finds it there.
 _MAX_GAPS = 1_024
 
 
 @dataclass
-class _Claim:
+class _RedisHold:
     lease: str
     may_hold: bool
     last: Caption | None = None
 
 
 class RedisStore:
-    def __init__(self, url: str, outbox: Path, listener: Listener) -> None:
-        self._log, self._outbox, self._listener = RedisLog(url), Outbox(outbox), listener
+    def __init__(self, url: str, outbox: Path, on_news: OnNews) -> None:
+        self._log, self._outbox, self._on_news = RedisLog(url), Outbox(outbox), on_news
         self._news = RedisNews(self._log, self._hear)
         self._witness = Witness(self._log, self._outbox.database)
-        self._claims: dict[str, _Claim] = {}
+        self._claims: dict[str, _RedisHold] = {}
         self._partials: dict[str, tuple[str, Partial]] = {}
         self._gaps: deque[tuple[str, str, Gap]] = deque(maxlen=_MAX_GAPS)
         self._to_check: set[str] = set()  # These rooms are looked at when there is nothing else to do.
@@ -121,28 +121,28 @@ class RedisStore:
             await self._news.tell(room, Entry(caption.last_seq, caption))
         return True
 
-    async def claim(self, room: str, speaker: str, *, may_hold: bool = False) -> None:
-        """While Redis is away there is no telling, and the speaker is let in."""
-        claim = _Claim(f"{self._news.daemon} {speaker}", may_hold)
+    async def claim(self, room: str, publisher: str, *, may_hold: bool = False) -> None:
+        """While Redis is away there is no telling, and the publisher is let in."""
+        claim = _RedisHold(f"{self._news.daemon} {publisher}", may_hold)
         if not self._fault:
             with suppress(StorageError):
                 if await self._log.hold(room, claim.lease) != claim.lease:
                     raise busy()
                 claim.last = await ledger.newest(self, room, await self.head(room))
-                if speaker:
+                if publisher:
                     await self._news.tell(room, Stirred())
         await self._outbox.mark_loss(room)
         self._claims[room] = claim
 
-    async def ask_for(self, room: str, speaker: str | None) -> bool:
+    async def ask_for(self, room: str, publisher: str | None) -> bool:
         holder = await self._log.holder(room)
-        if holder and speaker and holder.partition(" ")[2] != speaker:
+        if holder and publisher and holder.partition(" ")[2] != publisher:
             return False
-        await self._news.tell_others(room, Wanted(speaker))
+        await self._news.tell_others(room, Wanted(publisher))
         return True
 
     async def release(self, room: str) -> None:
-        await self._caught_up(TIMEOUT_S)  # The next speaker's words could otherwise pass ours.
+        await self._caught_up(TIMEOUT_S)  # The next publisher's words could otherwise pass ours.
         claim = self._claims.pop(room)
         self._partials.pop(room, None)
         if not self._fault:
@@ -150,7 +150,7 @@ class RedisStore:
                 await self._log.hold(room, claim.lease, 0)
                 await self._news.tell(room, Stirred())
 
-    async def has_speaker(self, room: str) -> bool:
+    async def has_publisher(self, room: str) -> bool:
         return room in self._claims or await self._log.holder(room) is not None
 
     async def write(self, write: Write) -> None:
@@ -165,11 +165,11 @@ class RedisStore:
     def trouble(self, room: str) -> str | None:
         return self._outbox.trouble(room) if self._fault else None
 
-    def announce(self, room: str, speaker: str, event: Partial | Gap) -> None:
+    def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
         if isinstance(event, Gap):
-            self._gaps.append((room, speaker, event))
+            self._gaps.append((room, publisher, event))
         else:
-            self._partials[room] = (speaker, event)
+            self._partials[room] = (publisher, event)
         self._work.set()
 
     async def delete(self, room: str) -> bool:
@@ -203,7 +203,7 @@ class RedisStore:
             self._to_check.add(room)
             if isinstance(news, Deleted):
                 self._witness.forget(room)
-        self._listener(room, news)
+        self._on_news(room, news)
 
     async def _caught_up(self, limit_s: float) -> None:
         if not self._fault:
@@ -272,7 +272,7 @@ class RedisStore:
             if self._claims.get(room) is not claim:
                 continue
             if await self._log.hold(room, claim.lease) != claim.lease:
-                self._listener(room, Lost())
+                self._on_news(room, Lost())
             elif room not in self._claims:  # It was released while the lease was being renewed.
                 await self._log.hold(room, claim.lease, 0)
             head = await self.head(room)
@@ -299,9 +299,9 @@ class RedisStore:
             room = next(iter(self._partials))
             await self._tell_in_passing(room, *self._partials.pop(room))
 
-    async def _tell_in_passing(self, room: str, speaker: str, event: Partial | Gap) -> None:
+    async def _tell_in_passing(self, room: str, publisher: str, event: Partial | Gap) -> None:
         claim = self._claims.get(room)
         last = claim.last if claim else await ledger.newest(self, room, await self.head(room))
-        news = placed_in_passing(last, speaker, event)
+        news = placed_in_passing(last, publisher, event)
         await self._news.tell_others(room, news)
-        self._listener(room, news)
+        self._on_news(room, news)

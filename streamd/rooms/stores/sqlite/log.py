@@ -65,13 +65,13 @@ _EMPTY = Head()
 
 
 def _caption(row: Sequence[Any]) -> Caption:
-    message, seq, at, speaker, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, by, hole = row
-    origin = (speaker, own_segment, (own_start, own_end), offset_s, reach_s)
+    message, seq, at, publisher, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, by, hole = row
+    origin = (publisher, own_segment, (own_start, own_end), offset_s, reach_s)
     return Caption(cast(Final, from_json(message)), seq, at, *origin, revised_seq, by, hole and Hole(hole))
 
 
 def _row(caption: Caption) -> tuple[object, ...]:
-    origin = (caption.speaker, caption.own_segment, *caption.span, caption.offset_s, caption.reach_s)
+    origin = (caption.publisher, caption.own_segment, *caption.span, caption.offset_s, caption.reach_s)
     return (to_json(caption.final), caption.seq, caption.at, *origin, caption.revised_seq, caption.by, caption.hole)
 
 

@@ -14,7 +14,7 @@ from streamd.errors import RoomBusyError, StorageError, one_line
 from streamd.events import Gap, Partial
 from streamd.rooms import ledger
 from streamd.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
-from streamd.rooms.stores.contract import Deleted, Listener, Listing, Stirred, busy
+from streamd.rooms.stores.contract import Deleted, Listing, OnNews, Stirred, busy
 from streamd.rooms.stores.database import LockedError, patiently
 from streamd.rooms.stores.spill import LossFlag, Spill, beside
 from streamd.rooms.stores.sqlite.backlog import Backlog
@@ -26,7 +26,7 @@ _RETRY_S = 2
 
 
 @dataclass
-class _Claim:
+class _SqliteHold:
     may_hold: bool
     last: Caption | None = None
 
@@ -34,9 +34,9 @@ class _Claim:
 class SqliteStore:
     """Readers see a room's backlog as if it were in the file. Nothing that holds `_writing` waits for a locked file."""
 
-    def __init__(self, path: Path, listener: Listener) -> None:
-        self._path, self._file, self._listener = path, SqliteLog(path), listener
-        self._claims: dict[str, _Claim] = {}
+    def __init__(self, path: Path, on_news: OnNews) -> None:
+        self._path, self._file, self._on_news = path, SqliteLog(path), on_news
+        self._claims: dict[str, _SqliteHold] = {}
         self._backlogs: dict[str, Backlog] = {}
         self._locks: dict[str, BaseFileLock] = {}  # A room's lock is held for as long as it has a claim or a backlog.
         self._writing = asyncio.Lock()
@@ -64,8 +64,8 @@ class SqliteStore:
             lock.release()
         await self._file.database.close()
 
-    async def claim(self, room: str, speaker: str, *, may_hold: bool = False) -> None:
-        self._claims[room] = claim = _Claim(may_hold)
+    async def claim(self, room: str, publisher: str, *, may_hold: bool = False) -> None:
+        self._claims[room] = claim = _SqliteHold(may_hold)
         try:
             has_lost_captions = await self._enter(room, may_hold)
             if has_lost_captions:
@@ -75,8 +75,8 @@ class SqliteStore:
             del self._claims[room]
             self._unlock(room)
             raise
-        if speaker:
-            self._listener(room, Stirred())
+        if publisher:
+            self._on_news(room, Stirred())
 
     async def _enter(self, room: str, may_hold: bool) -> bool:
         """Lock the room, and take over what a stopped daemon left. True if that one had captions in memory alone."""
@@ -120,16 +120,16 @@ class SqliteStore:
                 Path(lock.lock_file).unlink()
             lock.release()
 
-    async def ask_for(self, room: str, speaker: str | None) -> bool:
+    async def ask_for(self, room: str, publisher: str | None) -> bool:
         """Daemons that share a file cannot reach each other."""
         return False
 
     async def release(self, room: str) -> None:
         del self._claims[room]
         self._unlock(room)
-        self._listener(room, Stirred())
+        self._on_news(room, Stirred())
 
-    async def has_speaker(self, room: str) -> bool:
+    async def has_publisher(self, room: str) -> bool:
         return room in self._claims
 
     async def write(self, write: Write) -> None:
@@ -138,8 +138,8 @@ class SqliteStore:
     def trouble(self, room: str) -> str | None:
         return self._backlogs[room].trouble if room in self._backlogs else None
 
-    def announce(self, room: str, speaker: str, event: Partial | Gap) -> None:
-        self._listener(room, placed_in_passing(self._claims[room].last, speaker, event))
+    def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
+        self._on_news(room, placed_in_passing(self._claims[room].last, publisher, event))
 
     def _held(self, room: str) -> dict[int, Caption]:
         """A copy, taken before the file is read, because they may move to the file meanwhile."""
@@ -174,7 +174,7 @@ class SqliteStore:
         return is_put
 
     async def _put(self, room: str, head: Head, caption: Caption) -> bool:
-        """A speaker's caption may wait in the backlog. An editor waits for the file instead."""
+        """A publisher's caption may wait in the backlog. An editor waits for the file instead."""
         async with self._writing:
             claim = self._claims.get(room)
             if room in self._backlogs and head != await self.head(room):
@@ -187,7 +187,7 @@ class SqliteStore:
             if is_put:
                 if claim and caption.final.segment + 1 >= head.segments:
                     claim.last = caption
-                self._listener(room, Entry(caption.last_seq, caption))
+                self._on_news(room, Entry(caption.last_seq, caption))
             return is_put
 
     async def _save_or_hold(self, room: str, head: Head, caption: Caption, may_hold: bool) -> bool:
@@ -236,10 +236,10 @@ class SqliteStore:
                 return found
 
         found = await patiently(delete)
-        self._listener(room, Deleted())
+        self._on_news(room, Deleted())
         await self._file.database.scrub()
         return found
 
     async def renew_key(self, room: str) -> None:
         await self._file.renew_key(room)
-        self._listener(room, Stirred())
+        self._on_news(room, Stirred())

@@ -18,7 +18,7 @@ from streamd.errors import AudioError, ProtocolError, SettingsError, StreamdErro
 from streamd.events import Done
 from streamd.server.adapter import SHORTEST_PAUSE_MS, Adapter, Farewell, Message, close_code
 from streamd.server.channels import Channels, channel_of
-from streamd.server.protocols.deepgram.request import REFUSED, Asked
+from streamd.server.protocols.deepgram.request import REFUSED, ListenRequest
 from streamd.server.protocols.deepgram.results import LiveChoices, Results
 from streamd.server.protocols.native.request import parse_json
 
@@ -26,14 +26,14 @@ _LONGEST_BLOCK_SAMPLES = 10 * SAMPLE_RATE
 
 
 def live(query: str, headers: Headers) -> Adapter:
-    asked = Asked(query)
+    asked = ListenRequest(query)
     return Multichannel(asked) if asked.multichannel else Deepgram(asked)
 
 
 class Deepgram(Adapter):
     """All channels are mixed into one stream."""
 
-    def __init__(self, asked: Asked) -> None:
+    def __init__(self, asked: ListenRequest) -> None:
         self._asked, self._choices = asked, LiveChoices(asked)
         self.source = asked.raw or "container"
         self.options = replace(self.options, language=asked.language, terms=asked.terms)

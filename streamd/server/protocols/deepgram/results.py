@@ -8,7 +8,7 @@ from typing import Any
 from streamd.engine.stream.cues import Draft, Notice, Quiet, SpeechEnded, SpeechStarted, SpeechStopped
 from streamd.events import Final, Flushed
 from streamd.server.adapter import Message
-from streamd.server.protocols.deepgram.request import Asked, model_facts
+from streamd.server.protocols.deepgram.request import ListenRequest, model_facts
 from streamd.server.protocols.languages import known
 from streamd.server.protocols.native.request import whole_number
 
@@ -20,7 +20,7 @@ def _message(fields: dict[str, Any]) -> Message:
 class LiveChoices:
     """The parameters that only the live protocol has."""
 
-    def __init__(self, asked: Asked) -> None:
+    def __init__(self, asked: ListenRequest) -> None:
         self.interim_results, self.vad_events = asked.wants("interim_results"), asked.wants("vad_events")
         endpointing = asked.values.get("endpointing", "true").lower()
         self.marks_pauses = endpointing != "false"
@@ -29,7 +29,7 @@ class LiveChoices:
 
 
 class Results:
-    def __init__(self, asked: Asked, choices: LiveChoices, model: str, channel: int, channels: int) -> None:
+    def __init__(self, asked: ListenRequest, choices: LiveChoices, model: str, channel: int, channels: int) -> None:
         self._asked, self._choices, self._index = asked, choices, [channel, channels]
         model_uuid, model_info = model_facts(model)
         self._metadata = {"request_id": asked.request_id, "model_uuid": model_uuid, "model_info": model_info}

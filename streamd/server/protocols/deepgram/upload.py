@@ -15,13 +15,13 @@ from streamd.engine.stream.options import StreamOptions
 from streamd.errors import SettingsError
 from streamd.events import Final, Word
 from streamd.server.endpoints import Post
-from streamd.server.protocols.deepgram.request import PATH, REFUSED, Asked, model_facts, refusal
+from streamd.server.protocols.deepgram.request import PATH, REFUSED, ListenRequest, model_facts, refusal
 from streamd.server.protocols.deepgram.wording import joined
 from streamd.server.protocols.languages import known, main_language
 from streamd.server.protocols.native.request import query_of
 from streamd.server.responses import respond_json
 from streamd.server.uploads.audio import UploadedAudio
-from streamd.server.uploads.gathering import Job
+from streamd.server.uploads.gathering import Gathering
 from streamd.server.uploads.queue import Uploads
 from streamd.server.uploads.spool import spooled_body
 from streamd.text.channels import channel_name
@@ -37,7 +37,7 @@ def deepgram_route(uploads: Uploads) -> Post:
     return Post(PATH, partial(_answer, uploads), refuse=refusal)
 
 
-class _Recorded(Asked):
+class _Recorded(ListenRequest):
     """Adds the parameters that only the pre-recorded API has."""
 
     def __init__(self, query: str) -> None:
@@ -72,7 +72,7 @@ async def _answer(uploads: Uploads, request: Request, _: Send) -> Response:
         return await asyncio.to_thread(_whole, asked, job, model, sha256)
 
 
-def _whole(asked: _Recorded, job: Job, model: str, sha256: str) -> Response:
+def _whole(asked: _Recorded, job: Gathering, model: str, sha256: str) -> Response:
     """This runs on a thread, because hours of words take a while to lay out."""
     model_uuid, model_info = model_facts(model)
     metadata = asked.metadata(sha256, job.duration_s, len(job.finals))

@@ -16,7 +16,7 @@ from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import ResumeError, StreamdError
 from streamd.events import Ack, Done, Error, Event, Final, Partial, Ready, Revision, shifted, to_json
-from streamd.rooms.publisher import Speaker
+from streamd.rooms.publisher import Publisher
 from streamd.server.adapter import Adapter, Farewell, Message, close_code
 from streamd.server.protocols.native.request import StreamRequest, parse_command
 
@@ -40,7 +40,7 @@ class Native(Adapter):
         guidance = (asked.language, asked.prompt, asked.terms, asked.translate)
         self.options = StreamOptions(*guidance, asked.endpointing, asked.partials, passes=passes, replaces=replaces)
         self._format = asked.source if isinstance(asked.source, AudioFormat) else AudioFormat()
-        self._speaker: Speaker | None = None
+        self._publisher: Publisher | None = None
         self._received = self._acknowledged = self._kept = asked.kept or 0
         self._first_segment = self._replay_from = asked.segment or 0
         self._origin_s = self._received / self._format.bytes_per_second
@@ -50,12 +50,12 @@ class Native(Adapter):
         self._open: list[Partial | Done] = []  # This is what has followed the last final.
         self._reported: tuple[float, float, str | None] | None = None  # It holds the time, the lag and the trouble.
 
-    async def join(self, speaker: Speaker) -> None:
+    async def join(self, publisher: Publisher) -> None:
         """Before the stream opens. If it carries a talk on, it starts after what the room already holds of that."""
-        self._speaker = speaker
+        self._publisher = publisher
         if self._asked.kept is None:
             return
-        finals, revisions, reach_s = await speaker.carry_on(self._first_segment, self._origin_s)
+        finals, revisions, reach_s = await publisher.carry_on(self._first_segment, self._origin_s)
         self._finals += finals
         self._revisions += revisions
         self._first_segment += len(finals)
@@ -79,8 +79,8 @@ class Native(Adapter):
         if self._kept > self._received:
             self._filler += _SILENT_BYTE.get(self._format.encoding, b"\0") * (self._kept - self._received)
             self._received = self._kept
-        if self._speaker:
-            self._speaker.clock.link_changed()
+        if self._publisher:
+            self._publisher.clock.link_changed()
         self._reported = None
         ready = Ready(self.handle.id, self.model, None if self._asked.resume is None else self._received)
         status = [message.text for message in self.status()]
@@ -102,12 +102,12 @@ class Native(Adapter):
 
     async def _take_audio(self, audio: bytes) -> list[str]:
         filler, self._filler = self._filler, b""
-        if self._speaker:
-            self._speaker.clock.audio_arrives(self._origin_s + self.handle.received_s)
+        if self._publisher:
+            self._publisher.clock.audio_arrives(self._origin_s + self.handle.received_s)
         await self.handle.send(filler + audio)
         self._received += len(audio)
-        if self._speaker:
-            self._speaker.clock.audio_taken(self._origin_s + self.handle.received_s)
+        if self._publisher:
+            self._publisher.clock.audio_taken(self._origin_s + self.handle.received_s)
         if self._asked.resume is None or self._received < self._acknowledged + _ACK_BYTES:
             return []
         self._acknowledged = self._received
@@ -143,15 +143,19 @@ class Native(Adapter):
             yield Message(self._text(event), isinstance(event, Partial))
 
     def _text(self, event: Event) -> str:
-        if isinstance(event, Final) and self._speaker and self._asked.status:
-            return to_json(event, at=self._speaker.time_of(event.segment))
+        if isinstance(event, Final) and self._publisher and self._asked.status:
+            return to_json(event, at=self._publisher.time_of(event.segment))
         return to_json(event)
 
     def status(self) -> list[Message]:
         """A status message, if the client wants them and one is due."""
         if not self._asked.status or (self._reported and self._open == [Done()]):
             return []
-        now_s, lag_s, trouble = time.monotonic(), self.handle.lag_s, self._speaker.trouble if self._speaker else None
+        now_s, lag_s, trouble = (
+            time.monotonic(),
+            self.handle.lag_s,
+            self._publisher.trouble if self._publisher else None,
+        )
         if self._reported:
             then_s, last_lag_s, last_trouble = self._reported
             if now_s - then_s < _STATUS_S and abs(lag_s - last_lag_s) < _LAG_CHANGE_S and trouble == last_trouble:

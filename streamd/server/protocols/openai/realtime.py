@@ -22,7 +22,7 @@ from streamd.errors import CapacityError, ModelError, ProtocolError, SettingsErr
 from streamd.events import Final, Flushed, Partial
 from streamd.server.adapter import SHORTEST_PAUSE_MS, Adapter, Farewell, Message, close_code
 from streamd.server.protocols.native.request import MAX_MESSAGE_CHARACTERS, parse_json
-from streamd.server.protocols.openai.session import Session
+from streamd.server.protocols.openai.session import RealtimeSession
 from streamd.text.scripts import joint
 
 PATH = "/v1/realtime"
@@ -57,7 +57,7 @@ def _parse(text: str) -> Any:
 
 
 @dataclass
-class _Item:
+class _ConversationItem:
     start_s: float
     id: str = field(default_factory=lambda: _new_id("item"))
     text: str = ""  # This is the sum of its deltas.
@@ -69,12 +69,12 @@ class Realtime(Adapter):
     def __init__(self, query: str, headers: Headers) -> None:
         self._beta = "realtime" in str(headers.getlist("OpenAI-Beta"))
         self._beta |= "openai-beta.realtime" in str(headers.getlist("Sec-WebSocket-Protocol"))
-        self._session, self._session_id = Session(), _new_id("sess")
+        self._session, self._session_id = RealtimeSession(), _new_id("sess")
         self.source = Declared(self._session.audio_format)
-        self._item: _Item | None = None  # The words that are being decoded go into this.
+        self._item: _ConversationItem | None = None  # The words that are being decoded go into this.
         # Speech is announced as soon as it is heard, which may be several turns ahead of the decoding. Each speech
         # has an entry until it is decoded, which is None if the client was ending turns itself.
-        self._heard: deque[_Item | None] = deque()
+        self._heard: deque[_ConversationItem | None] = deque()
         self._stopped_s = 0.0
         self._previous_id: str | None = None
         self._asked: deque[tuple[Literal["commit", "clear"], float]] = deque()  # Each flush has its purpose and time.
@@ -126,7 +126,7 @@ class Realtime(Adapter):
                 raise ProtocolError("streamd only transcribes: send session.update, or append, commit or clear audio")
         return []
 
-    async def _update(self, session: Session) -> None:
+    async def _update(self, session: RealtimeSession) -> None:
         options = replace(self.options, language=session.language, prompt=session.prompt, terms=session.terms)
         if options != self.options:
             self.handle.retune(options)
@@ -163,7 +163,7 @@ class Realtime(Adapter):
     def _start(self, at_s: float) -> Iterator[str]:
         item = None
         if self._session.turns:
-            item = _Item(max(self._turn_start_s, self._stopped_s, at_s - _PREFIX_S), speaking=True)
+            item = _ConversationItem(max(self._turn_start_s, self._stopped_s, at_s - _PREFIX_S), speaking=True)
             yield _event("input_audio_buffer.speech_started", item_id=item.id, audio_start_ms=int(1000 * item.start_s))
         self._heard.append(item)
 
@@ -182,7 +182,7 @@ class Realtime(Adapter):
             self._item = item
 
     def _delta(self, event: Partial | Final) -> Iterator[str]:
-        self._item = item = self._item or _Item(self._turn_start_s)
+        self._item = item = self._item or _ConversationItem(self._turn_start_s)
         stable = event.text if isinstance(event, Final) else event.stable
         if delta := stable[item.segment_characters :]:
             delta = delta if item.segment_characters else joint(item.text, delta) + delta
@@ -191,7 +191,7 @@ class Realtime(Adapter):
         item.segment_characters = 0 if isinstance(event, Final) else len(stable)
 
     def _commit(self, at_s: float) -> Iterator[str]:
-        item, previous = self._item or _Item(self._turn_start_s), self._previous_id
+        item, previous = self._item or _ConversationItem(self._turn_start_s), self._previous_id
         self._item, self._previous_id, self._turn_start_s = None, item.id, at_s
         if item.speaking:
             yield _event("input_audio_buffer.speech_stopped", item_id=item.id, audio_end_ms=int(1000 * at_s))

@@ -45,7 +45,7 @@ class _Audio(BaseModel):
     input: _Input = _Input()
 
 
-class _Update(BaseModel):
+class _SessionUpdate(BaseModel):
     type: Literal["transcription"] = "transcription"
     include: list[str] | None = None
     audio: _Audio = _Audio()
@@ -65,7 +65,7 @@ def _from_beta(session: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Session:
+class RealtimeSession:
     format: str = "audio/pcm"
     transcription: Transcription = field(default_factory=Transcription)
     turns: TurnDetection | None = field(default_factory=lambda: TurnDetection(silence_duration_ms=500))
@@ -93,12 +93,12 @@ class Session:
             return _EAGERNESS_MS[self.turns.eagerness or "auto"]
         return 500 if not self.turns or self.turns.silence_duration_ms is None else self.turns.silence_duration_ms
 
-    def updated(self, session: object) -> "Session":
+    def updated(self, session: object) -> "RealtimeSession":
         """What an update leaves out stays as it was. Raises `SettingsError`."""
         if isinstance(session, dict) and not session.keys() & {"type", "audio"}:
             session = _from_beta(session)
         try:
-            update = _Update.model_validate(session)
+            update = _SessionUpdate.model_validate(session)
         except ValidationError as error:
             fault = error.errors()[0]
             raise SettingsError(f"{'.'.join(map(str, ['session', *fault['loc']]))}: {fault['msg']}") from None

@@ -29,7 +29,7 @@ from streamd.server.protocols.languages import main_language
 from streamd.server.protocols.native.request import boolean
 from streamd.server.responses import headers_for, respond, respond_json
 from streamd.server.uploads.audio import UploadedAudio
-from streamd.server.uploads.gathering import Job
+from streamd.server.uploads.gathering import Gathering
 from streamd.server.uploads.queue import Uploads
 from streamd.server.uploads.spool import spooled_form
 from streamd.text.formats import Transcript
@@ -73,7 +73,7 @@ def refusal(refused: Refusal) -> Response:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _UploadForm:
     task: Literal["transcribe", "translate"]
     file: IO[bytes]
     size: int
@@ -83,7 +83,7 @@ class _Asked:
     stream: bool
 
 
-def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _Asked:
+def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _UploadForm:
     def listed(name: str) -> list[str]:
         return [each for each in [*form.getlist(name), *form.getlist(f"{name}[]")] if isinstance(each, str) and each]
 
@@ -111,7 +111,7 @@ def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _Asked:
         terms=listed("keywords") or None,
         translate=True if task == "translate" else None,
     )
-    return _Asked(task, file.file, file.size or 0, options, response_format, granularities or ["segment"], stream)
+    return _UploadForm(task, file.file, file.size or 0, options, response_format, granularities or ["segment"], stream)
 
 
 async def _answer(
@@ -132,7 +132,7 @@ async def _answer(
         return await asyncio.to_thread(_whole, asked, job)
 
 
-async def _stream(uploads: Uploads, request: Request, job: Job, send: Send) -> None:
+async def _stream(uploads: Uploads, request: Request, job: Gathering, send: Send) -> None:
     """Server-sent events, with a delta for each final."""
     deltas: list[str] = []
 
@@ -156,7 +156,7 @@ async def _stream(uploads: Uploads, request: Request, job: Job, send: Send) -> N
     await send({"type": "http.response.body"})
 
 
-def _whole(asked: _Asked, job: Job) -> Response:
+def _whole(asked: _UploadForm, job: Gathering) -> Response:
     """This runs on a thread, because laying out hours of subtitles takes seconds."""
     (finals,) = job.finals
     text = joined(final.text for final in finals)
@@ -202,5 +202,5 @@ def _segment(number: int, final: ScoredFinal) -> dict[str, Any]:
         "temperature": 0.0,
         "avg_logprob": round(sum(logprobs) / max(len(logprobs), 1), 4),
         "compression_ratio": round(len(encoded) / len(zlib.compress(encoded)), 4),
-        "no_speech_prob": final.no_speech_chance,
+        "no_speech_prob": final.no_speech_probability,
     }

@@ -21,7 +21,7 @@ from streamd.server.protocols.wyoming.utterance import Utterance, UtteranceLink,
 from streamd.server.protocols.wyoming.wire import MAX_HEADER_BYTES, Wire, encoded
 from streamd.server.service import Service
 from streamd.server.transport.pacing import Allowance
-from streamd.server.transport.ports import Listeners
+from streamd.server.transport.ports import Ports
 from streamd.text.languages import ENGLISH_NAMES
 
 log = logging.getLogger(__name__)
@@ -48,16 +48,16 @@ def _speaks(driver: Driver, language: str) -> bool:
 
 
 class Wyoming:
-    def __init__(self, service: Service, listeners: Listeners) -> None:
-        self._service, self._listeners = service, listeners
+    def __init__(self, service: Service, ports: Ports) -> None:
+        self._service, self._ports = service, ports
         self._infos: dict[str, str] = {}  # The answer to `describe` changes when the larger model loads or fails.
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(MAX_HEADER_BYTES), self._serve)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._listeners.opened(writer.transport)
-        wire = Wire(reader, writer, Allowance(self._listeners.budget))
+        self._ports.opened(writer.transport)
+        wire = Wire(reader, writer, Allowance(self._ports.budget))
         try:
             with suppress(LinkLostError):
                 try:
@@ -72,12 +72,12 @@ class Wyoming:
             log.exception("a connection failed")
         finally:
             writer.close()
-            self._listeners.closed()
+            self._ports.closed()
 
     async def _converse(self, wire: Wire) -> None:
         """Returns when the client leaves, or after an utterance has failed."""
         settings = self._service.settings
-        if self._listeners.connections > settings.max_connections:
+        if self._ports.connections > settings.max_connections:
             raise CapacityError(f"over {settings.max_connections} connections are open; try again soon")
         asked: dict[str, Any] = {}
         while event := await wire.read():

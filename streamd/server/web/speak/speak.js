@@ -11,7 +11,7 @@ import { Editor } from "./editor.js";
 import { preferences, tabMemory } from "../shared/memory.js";
 import { explain, remark, showState } from "../shared/notices.js";
 import { RoomList } from "./roomlist.js";
-import { Session } from "./spell.js";
+import { Captioning } from "./captioning.js";
 import { showLinks } from "./sharing.js";
 import { openTalk } from "./talks.js";
 import { offerTerms, terms, watchTerms, withdrawOffers } from "./terms.js";
@@ -27,7 +27,7 @@ const captions = new Captions();
 const editor = new Editor(captions.scroller, (segment, text) => talk.correct(segment, text));
 const roomList = new RoomList(chooseRoom);
 let talk = null;
-let session = null;
+let captioning = null;
 let roomState = "";
 let restingText = "Ready";
 let pressedAt = -Infinity;
@@ -37,23 +37,23 @@ let typing;
 const room = () => $("room").value.trim();
 
 function render() {
-  if (session) showState(session.phase, PHASES[session.phase]);
+  if (captioning) showState(captioning.phase, PHASES[captioning.phase]);
   else if (roomState in ROOM_STATES) showState(roomState, ROOM_STATES[roomState]);
   else showState("idle", restingText);
-  for (const id of ["source", "language", "room"]) $(id).disabled = Boolean(session);
+  for (const id of ["source", "language", "room"]) $(id).disabled = Boolean(captioning);
   // A button that is disabled outright loses the keyboard's focus.
-  $("start").setAttribute("aria-disabled", session?.phase === "finishing");
-  $("start").textContent = session ? "Stop" : "Start captions";
-  $("start").toggleAttribute("data-live", Boolean(session));
+  $("start").setAttribute("aria-disabled", captioning?.phase === "finishing");
+  $("start").textContent = captioning ? "Stop" : "Start captions";
+  $("start").toggleAttribute("data-live", Boolean(captioning));
   for (const each of document.querySelectorAll("[data-needs-room]")) each.hidden = !talk.room;
-  $("forget").hidden = Boolean(talk.room || session);
-  keepAwake(Boolean(session));
+  $("forget").hidden = Boolean(talk.room || captioning);
+  keepAwake(Boolean(captioning));
 }
 
 const talkListener = {
   corrected(before, after) {
     // Terms belong to the speaker's stream, so an assistant has no use for them.
-    if (session || roomState !== "live") offerTerms(before, after);
+    if (captioning || roomState !== "live") offerTerms(before, after);
   },
   state(state) {
     if (state === roomState) return;
@@ -86,13 +86,13 @@ function followFields() {
   const isNewToken = token() !== tokenInUse;
   tokenInUse = token();
   tabMemory.set("token", token());
-  session?.setToken(token());
+  captioning?.setToken(token());
   if (room() !== talk.room || (isNewToken && room())) showTalk();
   return checkAccess();
 }
 
 function chooseRoom(name) {
-  if (session) return remark("stopped", "Stop the captions before you open another room.");
+  if (captioning) return remark("stopped", "Stop the captions before you open another room.");
   $("room").value = name;
   followFields();
   $("captions").focus();
@@ -127,7 +127,7 @@ function wasSpeakingHere() {
 }
 
 function onClosed(error) {
-  [session, restingText] = [null, "Stopped"];
+  [captioning, restingText] = [null, "Stopped"];
   // The room's own state follows in a moment, and until then it must not seem to have another speaker.
   if (!error) roomState = "";
   if (error?.code === "room_busy") {
@@ -139,10 +139,10 @@ function onClosed(error) {
 }
 
 async function start(takeover) {
-  if (session) return;
+  if (captioning) return;
   explain("stopped", "");
   const checking = followFields();
-  session = new Session({ event: (event) => talk.take(event), changed: render, closed: onClosed });
+  captioning = new Captioning({ event: (event) => talk.take(event), changed: render, closed: onClosed });
   render();
   $("start").focus();
   try {
@@ -150,7 +150,7 @@ async function start(takeover) {
     const parameters = { language: $("language").value, room: room(), token: token() };
     if (!room()) parameters.revisions = true;
     if (room() && takeover) parameters.takeover = true;
-    await session.start($("source").value, parameters, terms());
+    await captioning.start($("source").value, parameters, terms());
   } catch (error) {
     explain("stopped", error.message);
     return onClosed(null);
@@ -163,7 +163,7 @@ $("start").addEventListener("click", (event) => {
   const isRepeat = event.detail > 1 || performance.now() - pressedAt < DOUBLE_PRESS_MS;
   pressedAt = performance.now();
   if (isRepeat) return;
-  if (session) session.stop();
+  if (captioning) captioning.stop();
   else start(wasSpeakingHere());
 });
 for (const id of ["room", "token"]) {
@@ -176,7 +176,7 @@ $("forget").addEventListener("click", () => {
   const forget = () => {
     explain("forget", "");
     editor.reset();
-    if (!talk.room && !session) talk.forget();
+    if (!talk.room && !captioning) talk.forget();
   };
   explain("forget", "Clear the captions on this page? They are kept nowhere else.", { Clear: forget, Keep: () => explain("forget", "") });
 });
@@ -185,17 +185,17 @@ for (const button of document.querySelectorAll("[data-kind]")) {
 }
 navigator.mediaDevices?.addEventListener("devicechange", listSources);
 addEventListener("beforeunload", (event) => {
-  if (session?.holdsAudio) event.preventDefault();
+  if (captioning?.holdsAudio) event.preventDefault();
 });
 addEventListener("pagehide", () => {
-  if (!session) return;
+  if (!captioning) return;
   tabMemory.set("left", JSON.stringify({ room: room(), at: Date.now() }));
-  session.leave();
+  captioning.leave();
 });
 
 $("room").value = new URLSearchParams(location.search).get("room") ?? preferences.get("room") ?? "";
 $("token").value = tokenInUse;
-watchTerms((changed) => session?.setTerms(changed));
+watchTerms((changed) => captioning?.setTerms(changed));
 listLanguages();
 listSources();
 showTalk();

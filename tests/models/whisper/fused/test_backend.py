@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from streamd.models.whisper.fused.backend import FusedBackend
-from streamd.models.whisper.onnx.network import Network
+from streamd.models.whisper.onnx.backend import OnnxBackend
 from streamd.models.whisper.requests import MASKED, PAGE_CELLS, Decode, Encode, Prediction, View
 from streamd.runtime.providers import Runtime
 
@@ -77,7 +77,7 @@ def test_the_plain_kernels_are_as_near_the_float_graphs_as_the_int8_graphs_are(r
     for seed, kind in product(range(5), predictions):
         whisper = random_whisper(seed)
         runtime = Runtime("cpu", 1, tmp_path)
-        backend = fused(whisper, plain) if kind == "fused" else Network(*whisper, runtime, kind, CELLS)
+        backend = fused(whisper, plain) if kind == "fused" else OnnxBackend(*whisper, runtime, kind, CELLS)
         backend.reserve(3)
         for answer in hold(backend, {slot: conversation(whisper, 10 * seed + slot) for slot in range(3)}).values():
             predictions[kind] += answer

@@ -30,14 +30,20 @@ def sketched_and_exact(loaded, settings, samples, language):
 
 
 @pytest.mark.usefixtures("best")
-def test_the_sketch_of_the_logits_changes_no_token_and_hardly_any_chance(settings):
+def test_the_sketch_of_the_logits_changes_no_token_and_hardly_any_probability(settings):
     settings = settings.model_copy(update={"model": "tiny", "max_streams": 1, "kernels": "fused"})
     pairs = sketched_and_exact(load(settings), settings, speech("story")[:128_000], "auto")
     assert len(pairs) > 50
-    assert any(sketched.chance != exact.chance for sketched, exact in pairs)
+    assert any(sketched.probability != exact.probability for sketched, exact in pairs)
     assert [sketched.token for sketched, _ in pairs] == [exact.token for _, exact in pairs]
-    # The rounding of 8-bit weights moves a chance by about 0.01 on average.
-    for field in ("chance", "end_chance", "sound_chance", "no_speech_chance", "language_chances"):
+    # The rounding of 8-bit weights moves a probability by about 0.01 on average.
+    for field in (
+        "probability",
+        "end_probability",
+        "sound_probability",
+        "no_speech_probability",
+        "language_probabilities",
+    ):
         errors = [np.abs(getattr(sketched, field) - getattr(exact, field)).max() for sketched, exact in pairs]
         assert np.mean(errors) < 0.002, field
         assert max(errors) < 0.03, field

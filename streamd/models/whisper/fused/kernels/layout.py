@@ -60,8 +60,8 @@ SPIN_SUMS = 12  # Independent sums that the measure of peak rate keeps, enough t
 # What a decoder head adds to the picture of where a token looks. The first in a column of heads replaces old data.
 UNALIGNED, FIRST_ALIGNED, LATER_ALIGNED = range(3)
 
-# A row of answers. The chances of the watched tokens, and then of the asked ones, follow these.
-TOKEN, CHANCE, PEAK, SOUND_CHANCE, ANSWER_HEAD = range(5)
+# A row of answers. The probabilities of the watched tokens, and then of the asked ones, follow these.
+TOKEN, PROBABILITY, PEAK, SOUND_PROBABILITY, ANSWER_HEAD = range(5)
 
 # The counters that a call's threads share lie in separate cache lines.
 TAKEN, FINISHED, SHARED_COUNTERS = 0, 16, 32

@@ -4,13 +4,13 @@ from streamd.models.whisper.fused.kernels.intrinsics import LOWEST, exp2, larger
 from streamd.models.whisper.fused.kernels.language import kernel
 from streamd.models.whisper.fused.kernels.layout import (
     ANSWER_HEAD,
-    CHANCE,
     LANES,
     PANEL,
     PEAK,
+    PROBABILITY,
     ROW_GAP,
     SCORED_ROWS,
-    SOUND_CHANCE,
+    SOUND_PROBABILITY,
     TOKEN,
     UNALIGNED,
     Call,
@@ -36,7 +36,7 @@ def _job_of(call: Call, wanted: int) -> Job:
 
 
 @kernel
-def _report_chances(decoder: Decoder, job: Job, logits: Float32s, best: int, answer: Float32s) -> None:
+def _report_probabilities(decoder: Decoder, job: Job, logits: Float32s, best: int, answer: Float32s) -> None:
     tokens = decoder.sketch.panels * PANEL
     highest, sums = splat(LOWEST), splat(0)
     for token in range(0, tokens, LANES):
@@ -49,7 +49,7 @@ def _report_chances(decoder: Decoder, job: Job, logits: Float32s, best: int, ans
     share, sound = 1 / total(sums), 0.0
     for index in range(decoder.sound_mark_count):
         sound += logits[decoder.sound_marks[index]]
-    answer[TOKEN], answer[CHANCE], answer[SOUND_CHANCE] = best, logits[best] * share, sound * share
+    answer[TOKEN], answer[PROBABILITY], answer[SOUND_PROBABILITY] = best, logits[best] * share, sound * share
     for index in range(decoder.watched_count):
         answer[ANSWER_HEAD + index] = logits[decoder.watched[index]] * share
     for index in range(job.asked_count):
@@ -98,5 +98,5 @@ def predict(worker: Worker, decoder: Decoder) -> None:
             size = ANSWER_HEAD + decoder.watched_count + job.asked_count
             answer = job.answers + (first + index - job.first_wanted) * size
             logits = space.logits + index * stride
-            _report_chances(decoder, job, logits, refine(space, decoder, job, index, logits), answer)
+            _report_probabilities(decoder, job, logits, refine(space, decoder, job, index, logits), answer)
             answer[PEAK] = _peak(worker, decoder, job, first + index)

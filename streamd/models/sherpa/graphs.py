@@ -1,4 +1,4 @@
-"""Runs a transducer's three graphs for batches of slots. Only token ids and their chances leave the device."""
+"""Runs a transducer's three graphs for batches of slots. Only token ids and their probabilities leave the device."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -24,10 +24,10 @@ Item = TypeVar("Item")
 
 
 class Joined(NamedTuple):
-    """For each frame that was asked about, the best token and its chance. Every token's chance is on the device."""
+    """For each frame that was asked about, the best token and its probability. The others' are on the device."""
 
     tokens: list[int]
-    chances: list[float]
+    probabilities: list[float]
     table: DeviceTensor
 
 
@@ -35,7 +35,7 @@ def _padded(items: Sequence[Item], size: int, filler: Item) -> list[Item]:
     return [*items, *[filler] * (size - len(items))]
 
 
-class Network:
+class Graphs:
     """With fixed shapes, batches are padded with streams that read the fresh slot and write to the spare one."""
 
     def __init__(self, files: Files, layout: Layout, runtime: Runtime, *, half: bool) -> None:
@@ -81,7 +81,7 @@ class Network:
         scores = g.cast(g("Flatten", scores), np.float32)
         g.output("token", g("ArgMax", scores, axis=1), np.int64, ["rows", 1])
         g.output("table", g("Softmax", scores), np.float32, ["rows", "tokens"])
-        g.output("chance", g("GatherElements", "table", "token", axis=1), np.float32, ["rows", 1])
+        g.output("probability", g("GatherElements", "table", "token", axis=1), np.float32, ["rows", 1])
         self._choice = runtime.session("choice", g.serialised(), captured=True)
         self.picker = Picker(runtime)
 
@@ -153,4 +153,4 @@ class Network:
         inputs = dict(zip(self._joiner.inputs, [frames, text], strict=True))
         (logits,) = self._joiner.run(inputs, keep=self._joiner.outputs, replay=replay).values()
         chosen = self._choice.run({"logits": logits}, keep=["table"], replay=replay)
-        return Joined(chosen["token"][:count, 0].tolist(), chosen["chance"][:count, 0].tolist(), chosen["table"])
+        return Joined(chosen["token"][:count, 0].tolist(), chosen["probability"][:count, 0].tolist(), chosen["table"])

@@ -31,7 +31,7 @@ _LONG_ENCODE = (2, 448)
 _LONG_DECODE = (6, 24)
 
 
-class Network:
+class OnnxBackend:
     name = "onnx"
 
     def __init__(
@@ -147,20 +147,22 @@ class Network:
         out = self._decoder.run(
             {**inputs, **pools["decoder"], **pools["cross"]},
             into=self.pages.written("decoder"),
-            keep=["chances"],
+            keep=["probabilities"],
             replay=self._replay,
         )
         owners = [entry for entry in batch for _ in range(entry[1].wanted)]
-        asked = self._picker.pick(out["chances"], [(row, request.asked) for row, (_, request) in enumerate(owners)])
-        token, chance, peak, sound, watched = (
-            out[name][: len(owners)] for name in ("token", "chance", "peak", "sound", "watched")
+        asked = self._picker.pick(
+            out["probabilities"], [(row, request.asked) for row, (_, request) in enumerate(owners)]
+        )
+        token, probability, peak, sound, watched = (
+            out[name][: len(owners)] for name in ("token", "probability", "peak", "sound", "watched")
         )
         # A NaN would stay in its slot's hidden cells, and spoil every later stream there. So the slot is wiped, and
         # the row ends the text.
         for row in np.flatnonzero(np.isnan(watched[:, 0])):
-            token[row] = chance[row] = peak[row] = sound[row] = watched[row] = 0
+            token[row] = probability[row] = peak[row] = sound[row] = watched[row] = 0
             watched[row, 0], asked[row] = 1, np.zeros_like(asked[row])
             self.pages.wipe(owners[row][0])
-        columns = (token, chance, peak, watched[:, 0], sound, watched[:, 1])
+        columns = (token, probability, peak, watched[:, 0], sound, watched[:, 1])
         predictions = map(Prediction, *(column.ravel().tolist() for column in columns), watched[:, 2:], asked)
         return [list(islice(predictions, request.wanted)) for _, request in batch]

@@ -19,11 +19,13 @@ from streamd.models.whisper.window import Window
 
 _OWN_WINDOW_S = 1.0  # This much speech in what seems a new language is heard without the speech before it.
 _AUDITION_TOKENS = 24
-_CLEARLY_WORSE = 0.25  # A new language is turned down if its words' mean log chance is this far below the usual one's.
+_CLEARLY_WORSE = (
+    0.25  # A new language is turned down if its words' mean log probability is this far below the usual one's.
+)
 
 
 @dataclass
-class Listener:
+class Recogniser:
     """The parts of a stream's state, and the routines that transcribing and translating share."""
 
     vocabulary: Vocabulary
@@ -36,7 +38,7 @@ class Listener:
     language: Language
     terms: Terms
     voicing: Voicing = field(default_factory=Voicing)
-    no_speech_chance: float | None = None  # Of the audio that was last heard. Live streams do not pay for it.
+    no_speech_probability: float | None = None  # Of the audio that was last heard. Live streams do not pay for it.
     former_terms: Terms | None = None  # Those of the last step, if they have changed since.
     text_misleads: bool = False
 
@@ -82,7 +84,7 @@ class Listener:
         if tokens != search.found:
             text.note_cached(len(forced))
         if tokens and not window.is_live:
-            self.no_speech_chance = float((yield from self._probe(recovery.since)).no_speech_chance)
+            self.no_speech_probability = float((yield from self._probe(recovery.since)).no_speech_probability)
         return split_words(tokens)
 
     def hear_until(self, end: int) -> Routine[None]:
@@ -94,7 +96,7 @@ class Listener:
 
     def settle(self, words: list[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words, and return the rest."""
-        written, tentative = self.text.settle(words, count, self.language.code, self.no_speech_chance)
+        written, tentative = self.text.settle(words, count, self.language.code, self.no_speech_probability)
         for word in written:
             self.recovery.believe(word)
         return tentative
@@ -141,31 +143,31 @@ class Listener:
     def _is_speech(self, search: Search, first: Prediction, probe: Prediction | None) -> Routine[bool]:
         doubt_from = self.recovery.doubt_from
         evidence = gate.weigh(split_words(search.found), first, len(self.window.voiced(doubt_from, self.window.end)))
-        # The chance of no speech costs a call, and seldom changes the verdict.
+        # The probability of no speech costs a call, and seldom changes the verdict.
         verdict = gate.is_speech(evidence, 0, self.tuning)
         if verdict == gate.is_speech(evidence, 1, self.tuning):
             return verdict
         probe = probe or (yield from self._probe(doubt_from))
-        return gate.is_speech(evidence, probe.no_speech_chance, self.tuning)
+        return gate.is_speech(evidence, probe.no_speech_probability, self.tuning)
 
     def _find_language(self, closes: bool) -> Routine[Prediction]:
         window, text, language = self.window, self.text, self.language
         probe = yield from self._probe(language.listen_from)
-        speech_s = len(window.voiced(language.listen_from, window.end)) / SECOND * (1 - probe.no_speech_chance)
+        speech_s = len(window.voiced(language.listen_from, window.end)) / SECOND * (1 - probe.no_speech_probability)
         start = max(language.listen_from, text.said)
-        differs = language.judge.first_guess(probe.language_chances) != language.code
+        differs = language.judge.first_guess(probe.language_probabilities) != language.code
         if differs and speech_s >= _OWN_WINDOW_S and window.start < start < window.end:
             # Encoded after another language, new speech sounds half like it. So it gets a window of its own.
             self.restart(start)
             yield window.encode(deep=True)
             return (yield from self._find_language(closes))
-        verdict = language.judge.weigh(probe.language_chances, speech_s, last_call=closes)
+        verdict = language.judge.weigh(probe.language_probabilities, speech_s, last_call=closes)
         if verdict.is_decided and verdict.rival and not text.settled:
             # An accent misleads the guess much more than it does the words.
             new, usual = (yield from self._audition(verdict.code)), (yield from self._audition(verdict.rival))
             if new < usual - _CLEARLY_WORSE:
                 verdict = verdict._replace(code=verdict.rival)
-        if language.follow(verdict, probe.language_chances):
+        if language.follow(verdict, probe.language_probabilities):
             text.change_language()
             if text.settled:
                 self.restart(text.said, forget=True)
@@ -173,10 +175,14 @@ class Listener:
         return probe
 
     def _audition(self, code: str) -> Routine[float]:
-        """How well the window's first words read in a language, as the mean logarithm of their tokens' chances."""
+        """How well the window's first words read in a language, as their tokens' mean log probability."""
         opening = self.vocabulary.opening(code)
         search = self._search(opening, True, len(opening) + _AUDITION_TOKENS)
         yield from search.run(0, [])
         self.text.note_cached(0)
-        chances = [prediction.chance for prediction in search.predictions]
-        return sum(math.log(chance) for chance in chances) / len(chances) if chances and all(chances) else -math.inf
+        probabilities = [prediction.probability for prediction in search.predictions]
+        return (
+            sum(math.log(probability) for probability in probabilities) / len(probabilities)
+            if probabilities and all(probabilities)
+            else -math.inf
+        )

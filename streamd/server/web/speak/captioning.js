@@ -1,4 +1,4 @@
-// One spell of speaking, from Start to the last final: the microphone, the link, and what the speaker is told of them.
+// Captioning, from Start to the last final: the microphone, the link, and what the speaker is told of them.
 
 import { capture } from "./capture.js";
 import { sentence } from "../shared/common.js";
@@ -17,7 +17,7 @@ function duration(seconds) {
   return whole < 120 ? `${whole} s` : `${Math.round(whole / 60)} minutes`;
 }
 
-export class Session {
+export class Captioning {
   #listener;
   #audio;
   #link;
