@@ -5,7 +5,7 @@ from support import ROOT
 
 import streamd
 
-ROWS = ["cli", "server", "rooms", "dictation", "measure", "engine", "models", "runtime", "audio", "text"]
+ROWS = ["cli", "server", "rooms", "dictation", "measure", "engine", "models", "kernels", "runtime", "audio", "text"]
 FILES = sorted((ROOT / "streamd").glob("*/**/*.py"))
 
 

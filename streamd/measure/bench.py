@@ -135,7 +135,7 @@ def kernel_rates(model: Whisper) -> dict[str, Any] | None:
     """The fused kernels' multiply-adds a second on one core: its peak, and the feed-forward products' by their rows."""
     if model.backend.name != "fused":
         return None
-    from streamd.models.whisper.fused import rates
+    from streamd.kernels import rates
     from streamd.models.whisper.fused.backend import FusedBackend
 
     backend = cast(FusedBackend, model.backend)

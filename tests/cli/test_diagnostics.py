@@ -10,10 +10,10 @@ from matplotlib.image import imread
 from support import FIXTURES, ITEMS, RATE, speech, streamd
 
 from streamd.engine.loading import load
+from streamd.kernels.library import Library
 from streamd.measure import bench
 from streamd.measure.manifest import Item
 from streamd.measure.verification import TOLERANCE, verify
-from streamd.models.whisper.fused.library import Library
 from streamd.runtime.checked import CheckedSession
 from streamd.runtime.session import Session
 

@@ -4,8 +4,8 @@ import logging
 import sys
 
 from streamd.errors import ModelError, SettingsError, one_line
+from streamd.kernels.targets import AVX2, AVX512_VNNI, AVX_VNNI, Target
 from streamd.models.whisper.checkpoint import Checkpoint
-from streamd.models.whisper.fused.kernels.targets import AVX2, AVX512_VNNI, AVX_VNNI, Target
 from streamd.models.whisper.requests import Backend, Kernels, Precision
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.runtime.damage import DamageError
@@ -26,8 +26,8 @@ def choose_target(checkpoint: Checkpoint, runtime: Runtime, precision: Precision
     if precision != "int8":
         return f"they compute in int8, and the precision is {precision}"
     try:
+        from streamd.kernels.library import usable_targets
         from streamd.models.whisper.fused.backend import unsupported
-        from streamd.models.whisper.fused.library import usable_targets
     except (ImportError, OSError) as error:
         return f"Numba's llvmlite does not load ({one_line(error)})"
     if reason := unsupported(checkpoint):
@@ -52,8 +52,8 @@ def load_backend(
     """`audio_cells` is how many cells of audio a slot must hold."""
     target = choose_target(checkpoint, runtime, precision, kernels)
     if isinstance(target, Target):
+        from streamd.kernels.library import load_library
         from streamd.models.whisper.fused.backend import FusedBackend
-        from streamd.models.whisper.fused.library import load_library
 
         try:
             return FusedBackend(checkpoint, vocabulary, load_library(target, runtime.cache), runtime.cache, audio_cells)

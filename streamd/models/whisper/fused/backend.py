@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from streamd.audio import Floats
+from streamd.kernels.library import Library
+from streamd.kernels.memory import zeros
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.fused.conversion import BITS_PER_NAT
 from streamd.models.whisper.fused.crew import Crew, Sizes, call_of
@@ -24,8 +26,6 @@ from streamd.models.whisper.fused.kernels.layout import (
     Sight,
 )
 from streamd.models.whisper.fused.kernels.records import Float32s, Int16s, Int64s
-from streamd.models.whisper.fused.library import Library
-from streamd.models.whisper.fused.memory import zeros
 from streamd.models.whisper.fused.weights import Weights
 from streamd.models.whisper.requests import (
     MASKED,

@@ -6,6 +6,8 @@ from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
+from streamd.kernels.library import Library
+from streamd.kernels.memory import zeros
 from streamd.models.whisper.fused.kernels.layout import (
     HEAD,
     LANES,
@@ -23,8 +25,6 @@ from streamd.models.whisper.fused.kernels.layout import (
     Worker,
 )
 from streamd.models.whisper.fused.kernels.records import Float16s, Float32s, Int8s, Int16s, Int32s, Int64s, Table
-from streamd.models.whisper.fused.library import Library
-from streamd.models.whisper.fused.memory import zeros
 from streamd.models.whisper.requests import Ints
 
 MAX_THREADS = 16

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from streamd.kernels.memory import map_file
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.fused.conversion import Conversion
 from streamd.models.whisper.fused.kernels.layout import (
@@ -26,7 +27,6 @@ from streamd.models.whisper.fused.kernels.layout import (
     Matrix,
 )
 from streamd.models.whisper.fused.kernels.records import Float16s, Float32s, Int8s, Int64s, Table
-from streamd.models.whisper.fused.memory import map_file
 from streamd.models.whisper.fused.packing import Packed
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.runtime.cache import built_folder, fingerprint

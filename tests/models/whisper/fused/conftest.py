@@ -11,10 +11,10 @@ import pytest
 from safetensors.numpy import save_file
 from support import need
 
+from streamd.kernels import targets
+from streamd.kernels.library import cpu_features, load_library, machine_code, usable_targets
 from streamd.models.whisper.checkpoint import Checkpoint
-from streamd.models.whisper.fused.kernels import targets
 from streamd.models.whisper.fused.kernels.records import Pointer, Record, Table
-from streamd.models.whisper.fused.library import cpu_features, load_library, machine_code, usable_targets
 from streamd.models.whisper.vocabulary import Vocabulary
 
 SPECIAL = ["endoftext", "startoftranscript", "en", "de", "translate", "transcribe", "startofprev", "nospeech"]

@@ -10,9 +10,9 @@ from llvmlite import binding as llvm
 from streamd.engine.loading import load
 from streamd.engine.self_test import Proof
 from streamd.errors import ModelError, SettingsError
+from streamd.kernels import library
+from streamd.kernels.targets import ARM_DOT, AVX2, AVX512_VNNI, AVX_VNNI
 from streamd.models.whisper.backends import choose_target, load_backend
-from streamd.models.whisper.fused import library
-from streamd.models.whisper.fused.kernels.targets import ARM_DOT, AVX2, AVX512_VNNI, AVX_VNNI
 from streamd.runtime.providers import Runtime
 
 
@@ -63,7 +63,7 @@ def test_a_numba_that_does_not_load_leaves_onnx(random_whisper, best, tmp_path, 
 def test_a_process_that_may_not_execute_its_memory_is_told_so_and_does_not_crash(best, cache_dir):
     program = f"""
 import ctypes, pathlib, sys
-from streamd.models.whisper.fused.library import Library, usable_targets
+from streamd.kernels.library import Library, usable_targets
 target, PR_SET_MDWE = usable_targets()[0], 65
 if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_long, (1, 0, 0, 0))):
     sys.exit("no such policy")

@@ -9,8 +9,8 @@ import pytest
 from support import need
 
 from streamd.errors import ModelError
-from streamd.models.whisper.fused.kernels.targets import AVX2, AVX512_VNNI, AVX_VNNI
-from streamd.models.whisper.fused.library import machine_code
+from streamd.kernels.library import machine_code
+from streamd.kernels.targets import AVX2, AVX512_VNNI, AVX_VNNI
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="these name x86 processors")
 

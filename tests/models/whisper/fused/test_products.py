@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from streamd.kernels.rates import multiply
 from streamd.models.whisper.fused.crew import Crew, Sizes
 from streamd.models.whisper.fused.kernels.layout import PANEL, Matrix
 from streamd.models.whisper.fused.kernels.records import Float32s, Int8s
 from streamd.models.whisper.fused.packing import pack_bytes
-from streamd.models.whisper.fused.rates import multiply
 
 SIZES = Sizes(rows=32, cells=16, width=64, hidden=5_120, mel_bins=16, logits=64)
 

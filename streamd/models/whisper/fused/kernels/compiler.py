@@ -10,7 +10,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from streamd.models.whisper.fused.kernels.targets import ENTRIES, NAP, Target
+from streamd.kernels.targets import ENTRIES, NAP, Target
 
 _INLINING_THRESHOLD = 400
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 
+from streamd.kernels.targets import NAP
 from streamd.models.whisper.fused.kernels.language import (
     F32,
     FLOATS,
@@ -27,7 +28,6 @@ from streamd.models.whisper.fused.kernels.language import (
 )
 from streamd.models.whisper.fused.kernels.layout import LANES
 from streamd.models.whisper.fused.kernels.records import Float16s, Float32s, Int8s, Int16s, Int32s, Int64s
-from streamd.models.whisper.fused.kernels.targets import NAP
 
 LOWEST = -1e30
 

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from streamd.audio import Floats
+from streamd.kernels.library import Library
 from streamd.models.whisper.fused.crew import Crew, call_of
 from streamd.models.whisper.fused.kernels.layout import LANES, PANEL, SPIN_SUMS, STEP_BYTES, Matrix
 from streamd.models.whisper.fused.kernels.records import Float32s, Int32s
-from streamd.models.whisper.fused.library import Library
 
 _SPIN_TURNS = 200_000
 _REPEATS = 20

@@ -16,8 +16,8 @@ from typing import SupportsIndex
 from llvmlite import binding as llvm
 
 from streamd.errors import ModelError
+from streamd.kernels.targets import ENTRIES, FASTEST_FIRST, NAP, Target
 from streamd.models.whisper.fused import kernels
-from streamd.models.whisper.fused.kernels.targets import ENTRIES, FASTEST_FIRST, NAP, Target
 from streamd.runtime.cache import built_folder, fingerprint
 
 log = logging.getLogger(__name__)
