@@ -67,3 +67,15 @@ def load_backend(
     from streamd.models.whisper.onnx.backend import OnnxBackend
 
     return OnnxBackend(checkpoint, vocabulary, runtime, precision, audio_cells)
+
+
+def describe_kernels(
+    checkpoint: Checkpoint, runtime: Runtime, precision: Precision, kernels: Kernels, backend: Backend
+) -> str:
+    """Which kernels `backend` runs, or why it is ONNX Runtime. The rest is what `load_backend` was given."""
+    target = choose_target(checkpoint, runtime, precision, kernels)
+    if isinstance(target, str):
+        return f"ONNX Runtime, not the fused kernels: {target}"
+    if backend.name == "onnx":
+        return "ONNX Runtime, as the fused kernels did not load; --kernels fused shows why"
+    return f"fused, with {target.name}"

@@ -12,6 +12,7 @@ import numpy as np
 from streamd.audio import Floats
 from streamd.kernels.library import Library
 from streamd.kernels.memory import zeros
+from streamd.kernels.rates import peak_rate, product_rate
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.fused.conversion import BITS_PER_NAT
 from streamd.models.whisper.fused.crew import Crew, Sizes, call_of
@@ -46,6 +47,7 @@ Request = TypeVar("Request", Encode, Decode)
 
 _BATCH_STREAMS = 4  # A larger batch saves little more, and its first stream waits for its last.
 _BATCH_ROWS = 384  # With more, the rows no longer stay in the cache while the weights pass.
+_TIMED_LAYERS = 6  # Their weights are too many for the core's own cache, as in a real call.
 _NO_INTS, _NO_FLOATS = Int64s(np.zeros(0, np.int64)), Float32s(np.zeros(0, np.float32))
 
 
@@ -139,6 +141,12 @@ class FusedBackend:
         """
         self._owes_touch = True
         self.crew.commit_memory()
+
+    def rates(self, rows: int = 384) -> tuple[float, float]:
+        """Multiply-adds a second on one core: the registers' peak, and the feed-forward products' for `rows` rows."""
+        encoder = self.weights.encoder
+        matrices = [encoder.layers[index].expand for index in range(min(encoder.depth, _TIMED_LAYERS))]
+        return peak_rate(self.library), product_rate(self.crew, matrices, rows)
 
     def _slot(self, index: int) -> _Slot:
         if not 0 <= index < len(self._slots):
