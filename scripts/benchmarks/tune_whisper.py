@@ -17,7 +17,6 @@ from streamd.events import Final, Partial
 from streamd.measure.manifest import Item, read_manifest
 from streamd.measure.replay import replay
 from streamd.measure.scoring import Tally, Viewing
-from streamd.models.whisper.model import Whisper
 
 
 class Counted:
@@ -47,7 +46,7 @@ def retuned(loaded: Loaded, changed: dict[str, float]) -> Loaded:
     """The fold decides how much state a stream needs, so the model is loaded afresh."""
     old = loaded.model
     tuning = dataclasses.replace(old.tuning, **changed)
-    model = Whisper(old.name, old.checkpoint.folder, loaded.runtime, old.precision, tuning=tuning)
+    model = type(old)(old.name, old.checkpoint.folder, loaded.runtime, old.precision, tuning=tuning)
     model.reserve(loaded.slots)
     model.backend = Counted(model.backend)
     return dataclasses.replace(loaded, model=model)

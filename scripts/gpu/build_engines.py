@@ -14,10 +14,8 @@ import tensorrt_rtx_libs  # noqa: F401  (It loads the libraries that the binding
 import tensorrt_rtx_bindings as trt
 
 from streamd.config import load_settings
+from streamd.models.families import family_in
 from streamd.models.hub import fetch
-from streamd.models.sherpa.files import holds_transducer
-from streamd.models.sherpa.model import Transducer
-from streamd.models.whisper.model import Whisper
 from streamd.runtime.providers import Range, Runtime
 
 CARD_BYTES = 24 << 30
@@ -56,12 +54,9 @@ def build(graph: Path, profile: Mapping[str, Range]) -> int:
 def main(models: tuple[str, ...]) -> None:
     for name in models:
         folder, runtime = fetch(name), Planning("tensorrt", 1, load_settings().cache_dir, fixed_shapes=True)
-        if holds_transducer(folder):
-            graph = Transducer(name, folder, runtime, "auto").files.encoder
-        else:
-            Whisper(name, folder, runtime, "float16")
-            graph = runtime.planned[0]
-        print(f"{name}: built an engine of {build(graph, runtime.planned[1]) / 1e6:.1f} MB", flush=True)
+        family = family_in(folder)
+        family.load(load_settings(model=name, precision="float16" if family.builds_graphs else "auto"), folder, runtime)
+        print(f"{name}: built an engine of {build(*runtime.planned) / 1e6:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":

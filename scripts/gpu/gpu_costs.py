@@ -17,8 +17,8 @@ from streamd.config import load_settings
 from streamd.engine.loading import Loaded, load
 from streamd.measure import SAMPLE_MANIFEST
 from streamd.measure.manifest import read_manifest
-from streamd.models.contract import Chunk, Guidance
-from streamd.models.whisper.model import Whisper
+from streamd.models import whisper
+from streamd.models.contract import Chunk, Guidance, Model
 from streamd.models.whisper.requests import MAX_ASKED, PAGE_CELLS, STEM_FRAMES, Decode, Encode, View
 
 UPDATE_S = 0.32
@@ -46,7 +46,7 @@ def up_to(random: np.random.Generator, most: int) -> int:
     return min(most, int(2 ** random.uniform(0, np.log2(most) + 1)))
 
 
-def strain_whisper(model: Whisper, slots: int, random: np.random.Generator) -> None:
+def strain_whisper(model: Model, slots: int, random: np.random.Generator) -> None:
     """A batch of requests of any sizes, since the decoding logic stops at once when nothing is computed."""
     pages, tokens = model.backend.pages.per_slot["encoder"], model.checkpoint.decoder.positions
     most_rows, most_pages, most_tokens = (up_to(random, most) for most in (pages * PAGE_CELLS, pages, tokens))
@@ -77,7 +77,7 @@ def start(models: tuple[str, ...], gib: float, streams: int | None) -> None:
             running.append(loaded := on_stand_ins(name, streams))
             model, ready = loaded.model, stand_ins.counts()
             for _ in range(TRIALS):
-                if isinstance(model, Whisper):
+                if loaded.family is whisper.FAMILY:
                     strain_whisper(model, loaded.slots, random)
                 guidance = Guidance("en", terms=("babe",))
                 count = up_to(random, min(loaded.slots, MOST_STEPPED))
@@ -94,7 +94,7 @@ def start(models: tuple[str, ...], gib: float, streams: int | None) -> None:
             print(json.dumps(figures), flush=True)
 
 
-def record(model: Whisper, chunks: list[Chunk]) -> list[list]:
+def record(model: Model, chunks: list[Chunk]) -> list[list]:
     """What the decoder answers to each request of one stream."""
     answers, decode, state = [], model.backend.decode, model.open(0, Guidance("en"))
 
@@ -108,7 +108,7 @@ def record(model: Whisper, chunks: list[Chunk]) -> list[list]:
     return answers
 
 
-def step_costs(model: Whisper, chunks: list[Chunk], answers: list[list], streams: int) -> dict[str, float]:
+def step_costs(model: Model, chunks: list[Chunk], answers: list[list], streams: int) -> dict[str, float]:
     """Streams say the sample over and over, each from another moment. The decoder's answers are the recorded ones."""
     decode, scripts = model.backend.decode, {}
 

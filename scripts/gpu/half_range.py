@@ -9,11 +9,12 @@ import onnx
 from onnx import helper
 
 from streamd.audio import SAMPLE_RATE
+from streamd.config import Settings
 from streamd.measure import SAMPLE_MANIFEST
 from streamd.measure.manifest import read_manifest
 from streamd.models.contract import Chunk, Guidance
+from streamd.models.families import family_in
 from streamd.models.hub import fetch
-from streamd.models.whisper.model import Whisper
 from streamd.runtime.providers import Runtime
 from streamd.runtime.session import Session
 
@@ -50,7 +51,7 @@ class Watched(Session):
 
 def largest_activations(name: str, cache: Path) -> dict[str, float]:
     runtime = Runtime("cpu", 1, cache, session_type=Watched)
-    model = Whisper(name, fetch(name), runtime, "float32", kernels="onnx")
+    model = family_in(folder := fetch(name)).load(Settings(model=name, precision="float32"), folder, runtime)
     model.reserve(1)
     samples = read_manifest(SAMPLE_MANIFEST)[0].samples()[: SPEECH_S * SAMPLE_RATE]
     chunk = Chunk(samples / np.abs(samples).max(), np.ones_like(samples), 0, closes=True)

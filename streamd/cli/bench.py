@@ -37,10 +37,10 @@ def command(manifest: Path, seconds: int, streams: list[int] | None, kind: str, 
     """
     from streamd.measure.engine_cost import STREAMS, engine_cost_s
     from streamd.measure.manifest import read_manifest
-    from streamd.models.scripted import is_scripted
+    from streamd.models.families import built_in
 
     settings = settings_from(flags)
-    if is_scripted(settings.model):
+    if built_in(settings.model):
         figures: dict[str, Any] = {"engine": {size: engine_cost_s(size) for size in streams or STREAMS}}
     else:
         figures = _measure(settings, read_manifest(manifest), seconds, streams)
@@ -59,14 +59,13 @@ def _measure(settings: Settings, items: list["Item"], seconds: int, sizes: list[
 
     from streamd.audio import SAMPLE_RATE
     from streamd.engine.loading import load
-    from streamd.measure import bench, sherpa
+    from streamd.measure import bench
+    from streamd.models.diagnostics import Benchmark
+    from streamd.models.families import family_in
     from streamd.models.hub import fetch
-    from streamd.models.sherpa.files import holds_transducer
-    from streamd.models.sherpa.model import Transducer
     from streamd.models.vad.detector import BLOCK_SAMPLES
-    from streamd.models.whisper.model import Whisper
 
-    sizes = sizes or ([1, 8, 32] if holds_transducer(fetch(settings.model)) else [1, 2, 4, 8])
+    sizes = sizes or [*family_in(fetch(settings.model)).batch_sizes]
     threads, samples = settings.threads or 1, np.zeros(0, np.float32)
     loaded = load(settings.model_copy(update={"threads": threads, "max_streams": max(sizes)}), bench.TimedSession, 1)
     for item in items:
@@ -80,22 +79,7 @@ def _measure(settings: Settings, items: list["Item"], seconds: int, sizes: list[
     }
     figures: dict[str, Any] = {"model": model.name, "provider": loaded.runtime.provider, "threads": threads}
     figures |= {"update_ms": update * 1000 // SAMPLE_RATE, "stages": {size: run[0] for size, run in runs.items()}}
-    if isinstance(model, Whisper):
-        if kernels := bench.kernel_rates(model):
-            figures["kernels"], rate = kernels, threads * max(kernels["products"].values())
-        else:
-            rate = bench.matrix_rate(model, loaded.runtime)
-        tokens = len(model.vocabulary.encode(runs[sizes[0]][1]))
-        figures |= {"matrix_rate": rate, "floor": bench.floor_s(model, rate, tokens * SAMPLE_RATE / len(samples))}
-        figures["features"] = bench.feature_times(model.checkpoint.mel_bins, loaded.runtime, samples, update)
-    elif isinstance(model, Transducer):
-        try:
-            peer = sherpa.SherpaOnnx(model, threads)
-        except ImportError:
-            click.echo("To compare with sherpa-onnx, run: pip install sherpa-onnx", err=True)
-        else:
-            figures["throughput"] = {size: sherpa.throughputs(model, peer, samples, size, update) for size in sizes}
-    return figures
+    return figures | model.diagnostics().figures(Benchmark(samples, runs[sizes[0]][1], update, sizes, threads))
 
 
 def _print(figures: dict[str, Any]) -> None:

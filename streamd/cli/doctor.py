@@ -78,9 +78,7 @@ def _providers(settings: Settings) -> Iterator[Finding]:
 def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
     from streamd.engine.loading import load
     from streamd.engine.self_test import Proof
-    from streamd.models.scripted import is_scripted
     from streamd.models.vad.detector import find_silero
-    from streamd.models.whisper.model import Whisper
     from streamd.runtime.checked import CheckedSession
     from streamd.runtime.session import Session
 
@@ -90,34 +88,20 @@ def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
         yield "note", "voice detector", "by loudness only; run: pip install --no-deps silero-vad"
     loaded = load(settings, CheckedSession if verify else Session)
     yield "ok", "model", f"{loaded.model.name} on {loaded.runtime.provider}"
-    if isinstance(loaded.model, Whisper):
-        loaded.model.checkpoint.verify()  # A start reads the weights only if it has something to build.
-    if not is_scripted(settings.model):
+    diagnostics = loaded.model.diagnostics()
+    diagnostics.verify_files()
+    if not loaded.family.built_in_as:
         yield "note" if loaded.proof is Proof.NONE else "ok", "self-test", loaded.proof.value
         yield "ok", "cache", f"the files that this model uses in {settings.cache_dir} match their checksums"
     while repairs:
         yield "note", "repair", repairs.popleft()
-    yield from _kernels(loaded, settings)
+    if not loaded.runtime.on_gpu and (kernels := diagnostics.kernels()):
+        is_fused, detail = kernels
+        yield "ok" if is_fused else "note", "kernels", detail
     for name, session in loaded.runtime.sessions.items():
         places = (f"{ops.total()} nodes on {provider}" for provider, ops in session.placement.items())
         yield "ok", "graph", f"{name}: {', '.join(places)}"
     yield from _verification(loaded, settings) if verify else _advice(loaded, settings)
-
-
-def _kernels(loaded: "Loaded", settings: Settings) -> Iterator[Finding]:
-    from streamd.models.whisper.backends import choose_target
-    from streamd.models.whisper.model import Whisper
-
-    model = loaded.model
-    if not isinstance(model, Whisper) or loaded.runtime.on_gpu:
-        return
-    target = choose_target(model.checkpoint, loaded.runtime, model.precision, settings.kernels)
-    if isinstance(target, str):
-        yield "note", "kernels", f"ONNX Runtime, not the fused kernels: {target}"
-    elif model.backend.name == "onnx":
-        yield "note", "kernels", "ONNX Runtime, as the fused kernels did not load; --kernels fused shows why"
-    else:
-        yield "ok", "kernels", f"fused, with {target.name}"
 
 
 def _advice(loaded: "Loaded", settings: Settings) -> Iterator[Finding]:

@@ -15,12 +15,12 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     from streamd.engine.loading import load, load_second
-    from streamd.models.scripted import is_scripted
+    from streamd.models.families import built_in
     from streamd.models.vad.detector import find_silero
 
     settings = settings_from(flags)
     # Without Silero, `find_silero` warns and gives the remedy. That is no failure, as a daemon starts all the same.
-    if not is_scripted(settings.model) and find_silero(settings.vad_model):
+    if not built_in(settings.model) and find_silero(settings.vad_model):
         click.echo("voice detection is ready")
     # Loading a model downloads it, builds what its back end keeps in the cache, and proves that it runs.
     load(settings)

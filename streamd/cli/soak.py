@@ -164,12 +164,12 @@ def _serve_arguments(flags: dict[str, Any]) -> list[str]:
 def _clips(manifest: Path, settings: Settings) -> "list[Clip]":
     from streamd.measure.manifest import read_manifest
     from streamd.measure.soak.playlist import Clip
-    from streamd.models.scripted import is_scripted
+    from streamd.models.families import built_in
     from streamd.models.vad.detector import Vad, find_silero
 
     items = read_manifest(manifest)
     # The scripted model's words are tones, which Silero does not take for speech.
-    vad = Vad(None if is_scripted(settings.model) else find_silero(settings.vad_model))
+    vad = Vad(None if built_in(settings.model) else find_silero(settings.vad_model))
     return [Clip.of(item, vad) for item in tqdm(items, "reading", leave=False, disable=None)]
 
 

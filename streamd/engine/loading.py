@@ -6,7 +6,8 @@ import math
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,10 @@ from streamd.config import Settings
 from streamd.engine.self_test import Proof, SelfTestError, cpu_self_test, self_test
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import ModelError, ProviderError, SettingsError, StreamdError, one_line
-from streamd.models.blobs import verify
-from streamd.models.contract import Chunk, Guidance, Model
+from streamd.models.contract import Chunk, Family, Guidance, Model, Threading
+from streamd.models.families import built_in, family_in
 from streamd.models.hub import fetch
-from streamd.models.scripted import Scripted, is_scripted
-from streamd.models.sherpa.files import find_files, holds_transducer
 from streamd.models.vad.detector import BLOCK_SAMPLES, Vad, VadState, find_silero
-from streamd.models.whisper.model import Whisper
 from streamd.runtime import nvidia
 from streamd.runtime.cores import usable_cores
 from streamd.runtime.damage import announce_repair
@@ -47,6 +45,7 @@ _MEMORY_SHARE = 0.5  # State slots may take this much of the memory.
 @dataclass(frozen=True)
 class Loaded:
     model: Model[Any]
+    family: Family
     vad: Vad
     runtime: Runtime
     slots: int
@@ -72,85 +71,70 @@ def load_second(settings: Settings) -> Loaded:
 
 def load(settings: Settings, session_type: type[Session] = Session, workers: int | None = None) -> Loaded:
     """Blocks for seconds, or for a download. Also checks the default language and prompt against the model."""
-    if is_scripted(settings.model):
-        return _load_on("cpu", settings, Path(), Vad(None), session_type, workers)
+    if family := built_in(settings.model):
+        return _load_on("cpu", settings, family, Path(), Vad(None), session_type, workers)
     if settings.provider != "auto":
         require(settings.provider)
     folder, vad = fetch(settings.model), Vad(find_silero(settings.vad_model), settings.cache_dir)
     vad.listen([(VadState(), np.zeros(BLOCK_SAMPLES, np.float32))])
+    family = family_in(folder)
+    on = partial(_load_on, family=family, folder=folder, vad=vad, session_type=session_type, workers=workers)
     if settings.provider not in ("auto", "cpu"):
-        return _load_on(settings.provider, settings, folder, vad, session_type, workers)
+        return on(settings.provider, settings)
     for provider in BEST_FIRST[:-1] if settings.provider == "auto" and nvidia.has_driver() else ():
         try:
             require(provider)
-            return _load_on(provider, settings, folder, vad, session_type, workers)
+            return on(provider, settings)
         except (ProviderError, ModelError) as error:
             log.warning("not using %s: %s", provider, str(error))  # A log record must not keep the model alive.
         gc.collect()  # The next provider needs the GPU's memory that this one took.
     try:
-        return _load_on("cpu", settings, folder, vad, session_type, workers)
+        return on("cpu", settings)
     except SelfTestError as error:
-        if settings.kernels == "fused" or settings.precision != "auto" or holds_transducer(folder):
+        if settings.kernels == "fused" or settings.precision != "auto" or not family.builds_graphs:
             raise
         announce_repair(f"using ONNX Runtime in float32, which is slower, because {error}")
-    return _load_on("cpu", settings.model_copy(update={"precision": "float32"}), folder, vad, session_type, workers)
+    return on("cpu", settings.model_copy(update={"precision": "float32"}))
 
 
 def _load_on(
-    provider: Provider, settings: Settings, folder: Path, vad: Vad, session_type: type[Session], workers: int | None
+    provider: Provider,
+    settings: Settings,
+    family: Family,
+    folder: Path,
+    vad: Vad,
+    session_type: type[Session],
+    workers: int | None,
 ) -> Loaded:
     cores, on_gpu = settings.threads or usable_cores(), provider != "cpu"
     # One thread drives the GPU, so more workers would only wait for it.
     most_workers = 1 if on_gpu else workers or min(settings.max_streams or cores, cores, _MAX_WORKERS)
     session_workers, session_threads = share_cores(cores, most_workers)
     runtime = Runtime(provider, 1 if on_gpu else session_threads, settings.cache_dir, on_gpu, session_type)
-    model = _model(settings, folder, runtime)
-    # ONNX Runtime's threads are fixed when a graph loads. The fused kernels take what each step is given.
-    is_fused = isinstance(model, Whisper) and model.backend.name != "onnx"
-    workers, step_cores = (most_workers, cores) if is_fused else (session_workers, 1)
+    model = family.load(settings, folder, runtime)
+    workers, step_cores = (most_workers, cores) if model.threading is Threading.PER_STEP else (session_workers, 1)
     try:
         slots, stream_cost = _reserve(model, settings, runtime, workers)
         if on_gpu:
             _probe(model, settings, 0.5, 1)
-            proof = self_test(model, provider, slots, lambda: _reference(settings, folder, cores))
-        elif is_scripted(settings.model):
+            proof = self_test(model, provider, slots, lambda: _reference(settings, family, folder, cores))
+        elif family.built_in_as:
             proof = Proof.NONE
         else:
-            proof = cpu_self_test(model, settings.language, settings.cache_dir)  # This warms it too.
+            proof = cpu_self_test(model, settings.language)  # This warms it too.
     except StreamdError:
         raise
     except Exception as error:  # The runtime's errors share no narrower base.
         raise ModelError(f"{settings.model} cannot run on {provider}: {one_line(error)}") from error
     log.info("%s runs on %s", settings.model, _describe(provider, cores))
-    return Loaded(model, vad, runtime, slots, workers, model.max_batch, step_cores, stream_cost, proof)
+    return Loaded(model, family, vad, runtime, slots, workers, model.max_batch, step_cores, stream_cost, proof)
 
 
-def _model(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
-    if is_scripted(settings.model):
-        return Scripted(settings.model)
-    if holds_transducer(folder):
-        from streamd.models.sherpa.model import Transducer  # It imports `onnx`, which is slow to load.
-
-        verify(*astuple(find_files(folder, settings.precision, on_gpu=runtime.on_gpu)))
-        return Transducer(settings.model, folder, runtime, settings.precision)
-    if runtime.on_gpu and settings.precision == "int8":
-        raise ProviderError("int8 weights run only on the CPU; use precision auto")
-    precision = ("float16" if runtime.on_gpu else "int8") if settings.precision == "auto" else settings.precision
-    return Whisper(
-        settings.model,
-        folder,
-        runtime,
-        precision,
-        kernels=settings.kernels,
-        graph_features=settings.features == "onnx",
-    )
-
-
-def _reference(settings: Settings, folder: Path, cores: int) -> Model[Any]:
+def _reference(settings: Settings, family: Family, folder: Path, cores: int) -> Model[Any]:
     """The model on the CPU, for the self-test to compare with."""
-    precision = settings.precision if holds_transducer(folder) else "auto"
+    precision = "auto" if family.builds_graphs else settings.precision
     runtime = Runtime("cpu", min(cores, _MAX_SESSION_THREADS), settings.cache_dir)
-    model = _model(settings.model_copy(update={"precision": precision}), folder, runtime)
+    model = family.load(settings.model_copy(update={"precision": precision}), folder, runtime)
     model.reserve(1)
     return model
 
@@ -178,7 +162,7 @@ def _reserve(model: Model[Any], settings: Settings, runtime: Runtime, workers: i
     limit = most if runtime.on_gpu else 2 * most  # A CPU's memory is taken only as slots are used.
     if (settings.max_streams or 0) > limit:
         raise SettingsError(f"there is memory for the state of {limit} streams; lower max_streams")
-    model.open(0, StreamOptions().guidance(settings))  # This raises if the model cannot take the defaults.
+    model.check(StreamOptions().guidance(settings))
     if settings.max_streams is not None or runtime.on_gpu:
         slots = settings.max_streams or min(most, _GPU_SLOTS)
         stream_cost = workers / slots

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 import wave
 from collections.abc import Callable
 from enum import Enum
@@ -15,8 +14,7 @@ from rapidfuzz.distance import Levenshtein
 from streamd.audio import Floats
 from streamd.errors import ProviderError
 from streamd.models.contract import Chunk, Guidance, Model, Piece
-from streamd.models.whisper.model import Whisper
-from streamd.models.whisper.reference import disagreement
+from streamd.text.letters import letters_of
 
 log = logging.getLogger(__name__)
 
@@ -44,22 +42,22 @@ class SelfTestError(ProviderError):
     """The model's results are wrong."""
 
 
-def cpu_self_test(model: Model[Any], language: str, cache_dir: Path) -> Proof:
-    """Costs one step of one stream, if the model knows English. Otherwise a Whisper is held to its checkpoint.
+def cpu_self_test(model: Model[Any], language: str) -> Proof:
+    """Costs one step of one stream, if the model knows English. Otherwise it is held to its checkpoint.
 
     `language` is the default one, which the model is known to take.
     """
     samples = _samples()
-    state = model.open(0, Guidance("auto" if isinstance(model, Whisper) else language))
+    state = model.open(0, Guidance("auto" if model.detects_language else language))
     (update,) = model.step([(state, Chunk(samples, np.ones_like(samples), 0, closes=True))])
     text = _text(update.settled)
     if not all(math.isfinite(piece.confidence) for piece in update.settled):
         fault = "gave confidences that are not numbers"
     elif _agree(text, TEXT):
         return Proof.TEXT
-    elif not isinstance(model, Whisper):
+    elif (disagreement := model.disagreement(samples, TEXT)) is None:
         return _unproven(model, text)
-    elif disagreement(model, samples, TEXT, cache_dir) <= _MOST_DISAGREEMENT:
+    elif disagreement <= _MOST_DISAGREEMENT:
         return Proof.CHECKPOINT
     else:
         fault = "does not predict what its checkpoint does"
@@ -84,11 +82,11 @@ def self_test(model: Model[Any], provider: str, slots: int, on_cpu: Callable[[],
                 f"{provider} failed its self-test: {model.name} wrote {text[:80]!r} for the sample, and "
                 f"{expected[:80]!r} on the CPU; try precision float32 or another --provider"
             )
-    return Proof.CPU if _letters(expected) else _unproven(model, expected)
+    return Proof.CPU if letters_of(expected) else _unproven(model, expected)
 
 
 def _unproven(model: Model[Any], text: str) -> Proof:
-    if not _letters(text):
+    if not letters_of(text):
         log.warning("%s writes nothing for the sample, so the self-test cannot show that it works", model.name)
     return Proof.NONE
 
@@ -111,9 +109,5 @@ def _transcribe(model: Model[Any], streams: int) -> list[str]:
     return [text.strip() for text in texts]
 
 
-def _letters(text: str) -> str:
-    return re.sub(r"\W", "", text.casefold())
-
-
 def _agree(text: str, expected: str) -> bool:
-    return Levenshtein.normalized_distance(_letters(text), _letters(expected)) <= _TOLERANCE
+    return Levenshtein.normalized_distance(letters_of(text), letters_of(expected)) <= _TOLERANCE

@@ -2,26 +2,21 @@
 
 import warnings
 import wave
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from streamd.audio import SAMPLE_RATE, Floats
-from streamd.audio.fbank import Fbank
-from streamd.audio.mel import FRAME_SAMPLES, HOP_SAMPLES, LogMel
+from streamd.audio.mel import FRAME_SAMPLES, HOP_SAMPLES
 from streamd.audio.stft import OverlapAdd, Stft, hann
 from streamd.config import Settings
 from streamd.engine.loading import Loaded
 from streamd.errors import ModelError
 from streamd.events import Final, Word
 from streamd.measure.replay import replay
-from streamd.models.sherpa.model import Transducer
 from streamd.models.vad.detector import BLOCK_SAMPLES, VadState
-from streamd.models.whisper.model import Whisper
 
 SPEECH_PROBABILITY = 0.5
 _ROW_S = 10
@@ -38,20 +33,14 @@ class Inspection:
     audio_difference: float
 
 
-def _front_end(loaded: Loaded) -> Callable[[], LogMel | Fbank]:
-    if isinstance(model := loaded.model, Transducer):
-        return partial(Fbank, model.layout.style, model.layout.mel_bins)
-    if not isinstance(model, Whisper):
-        raise ModelError(f"{model.name} has no features to show; choose a Whisper or a transducer model")
-    return partial(LogMel, model.checkpoint.mel_bins, model.features)
-
-
 def inspect(loaded: Loaded, settings: Settings, samples: Floats) -> Inspection:
     padded = np.pad(samples, (0, BLOCK_SAMPLES + -len(samples) % BLOCK_SAMPLES))
     chunks = np.split(
         padded, np.sort(np.random.default_rng(0).integers(len(padded), size=len(padded) // _MEAN_CHUNK_SAMPLES))
     )
-    streaming, one_shot = _front_end(loaded)(), _front_end(loaded)()
+    streaming, one_shot = (loaded.model.diagnostics().front_end() for _ in range(2))
+    if streaming is None or one_shot is None:
+        raise ModelError(f"{loaded.model.name} has no features to show; choose a model that hears speech")
     features = np.concatenate([streaming.push(chunk) for chunk in chunks])
     stft, inverse = Stft(hann(FRAME_SAMPLES), HOP_SAMPLES), OverlapAdd(hann(FRAME_SAMPLES), HOP_SAMPLES)
     rebuilt = np.concatenate([inverse.push(stft.push(chunk)) for chunk in chunks])[: len(samples)]

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.errors import ModelError, SettingsError, one_line
-from streamd.models.contract import Chunk, Guidance, Piece, Update
+from streamd.models.contract import Chunk, Family, Guidance, Model, Piece, Update
 from streamd.models.vad.voicing import Voicing
 from streamd.text.scripts import primary_tag
 
@@ -51,10 +51,6 @@ def _word(sound: Floats) -> str:
     return WORDS[int(first) * len(_SYLLABLES) + int(second)]
 
 
-def is_scripted(name: str) -> bool:
-    return name.partition("?")[0] == NAME
-
-
 class Script(BaseModel):
     """How the model behaves. It follows the model's name as a query: `scripted?cost=0.1&upper=true`."""
 
@@ -76,10 +72,9 @@ class Reading:
     voicing: Voicing = field(default_factory=Voicing)
 
 
-class Scripted:
+class Scripted(Model[Reading]):
     slot_bytes = 1
     max_batch = 32
-    live_cost = 1.0
 
     def __init__(self, name: str = NAME) -> None:
         self.name = name
@@ -89,20 +84,14 @@ class Scripted:
             raise ModelError(f"the scripted model takes cost, load_s and upper ({one_line(error)})") from None
         time.sleep(self._script.load_s)
 
-    def reserve(self, slots: int) -> None:
-        """All its state is on the host."""
-
-    def claim_memory(self) -> None:
-        """It needs no working memory."""
-
-    def open(self, slot: int, guidance: Guidance) -> Reading:
+    def check(self, guidance: Guidance) -> None:
         language = primary_tag(guidance.language)
         if language != "auto" and not (language.isalpha() and len(language) <= 3):
             raise SettingsError(f"{self.name} has no language {language[:40]!r}; use auto or a code such as en")
-        return Reading(slot, "en" if language == "auto" else language)
 
-    def retune(self, state: Reading, guidance: Guidance) -> None:
-        """Terms change nothing that it reads."""
+    def open(self, slot: int, guidance: Guidance) -> Reading:
+        language = primary_tag(guidance.language)
+        return Reading(slot, "en" if language == "auto" else language)
 
     def move(self, state: Reading, slot: int) -> None:
         state.slot = slot
@@ -135,3 +124,6 @@ class Scripted:
         state.position, state.unread = state.position + read, audio[read:]
         state.voicing.hear(chunk)
         return replace(update, settled=state.voicing.judged(update.settled))
+
+
+FAMILY = Family("words that are written as tones", lambda settings, *_: Scripted(settings.model), built_in_as=NAME)

@@ -33,13 +33,13 @@ def test_a_model_of_unknown_language_must_agree_with_the_cpu_in_every_stream(cac
     self_test(model, "cuda", 3, lambda: reference)
     assert "writes nothing" not in caplog.text
 
-    encode = model.network.encode
+    encode = model.graphs.encode
 
     def deaf_in_the_last_stream(slots, fresh, windows, prompts):
         windows[-1] = 0
         return encode(slots, fresh, windows, prompts)
 
-    model.network.encode = deaf_in_the_last_stream
+    model.graphs.encode = deaf_in_the_last_stream
     with pytest.raises(ProviderError, match="cuda failed its self-test"):
         self_test(model, "cuda", 3, lambda: reference)
 

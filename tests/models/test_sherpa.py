@@ -15,11 +15,11 @@ from streamd import load_settings
 from streamd.audio import fbank
 from streamd.errors import ModelError, SettingsError
 from streamd.measure.local_daemon import local_daemon
-from streamd.measure.sherpa import SherpaOnnx
+from streamd.models.sherpa.diagnostics import SherpaOnnx
 from streamd.models.contract import Chunk, Guidance
 from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
 from streamd.models.sherpa.model import Transducer
-from streamd.models.sherpa.terms import Spellings, Terms
+from streamd.models.sherpa.terms import Spellings, TermBoost
 from streamd.runtime.pools import FRESH, StatePool
 from streamd.runtime.providers import Runtime
 
@@ -91,9 +91,9 @@ def test_each_fault_changes_the_text(kind, fault, monkeypatch):
     write, emit, filters = StatePool.write, Transducer._emit, fbank._window_and_filters
 
     def spoilt_write(pool, slots, states):
-        if pool is model.network._states and fault == "one state":
+        if pool is model.graphs._states and fault == "one state":
             return write(pool, slots, [next(iter(pool.read([FRESH] * len(slots)).values())), *states[1:]])
-        return None if pool is model.network._states else write(pool, slots, states)
+        return None if pool is model.graphs._states else write(pool, slots, states)
 
     def spoilt_emit(self, state, *rest):
         emit(self, state, *rest)
@@ -176,7 +176,7 @@ def test_a_model_that_cannot_be_told_its_language_never_claims_the_one_asked_for
     model = transducer("zipformer2", name=name)
     assert reported(model, taken) == reported(model, "auto") == language
     with pytest.raises(SettingsError, match=f"has no language '{refused}'"):
-        model.open(0, Guidance(refused))
+        model.check(Guidance(refused))
 
 
 def test_a_folder_can_list_its_languages(tmp_path):
@@ -185,7 +185,7 @@ def test_a_folder_can_list_its_languages(tmp_path):
     model = transducer(folder, name="sherpa-onnx-streaming-zipformer-en-2023-06-26")
     assert reported(model, "auto") == reported(model, "nb") == "no"
     with pytest.raises(SettingsError, match="has no language 'en'; use auto or one of no"):
-        model.open(0, Guidance("en"))
+        model.check(Guidance("en"))
     (folder / "languages.txt").write_text("Norwegian\n")
     with pytest.raises(ModelError, match=r"languages\.txt must hold language codes"):
         transducer(folder)
@@ -193,7 +193,7 @@ def test_a_folder_can_list_its_languages(tmp_path):
 
 def test_terms_raise_a_beginning_a_little_and_a_continuation_much():
     pieces = [b" KU", b" COO", b"BER", b"PER", b"NETES", "文".encode(), b""]
-    terms = Terms(["Kubernetes", "文"], Spellings(dict(enumerate(pieces))))
+    terms = TermBoost(["Kubernetes", "文"], Spellings(dict(enumerate(pieces))))
 
     def chosen(best, rival, probability):
         probabilities = np.where(terms.asked == rival, probability, 0).astype(np.float32)
@@ -208,8 +208,8 @@ def test_terms_raise_a_beginning_a_little_and_a_continuation_much():
 
 
 def test_translation_is_refused_by_name():
-    with pytest.raises(SettingsError, match="test is a transducer, which cannot translate"):
-        transducer("nemo").open(0, Guidance(translate=True))
+    with pytest.raises(SettingsError, match="test was not trained to translate; use Whisper"):
+        transducer("nemo").check(Guidance(translate=True))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -246,7 +246,7 @@ def test_a_multilingual_model_is_told_its_language():
     assert [*texts.values()] == [expected(kind, "sample", each).text.strip() for each in ("de-DE", "en-US", None)]
     assert len(set(texts.values())) == 3
     with pytest.raises(SettingsError, match="de-de"):
-        model.open(0, Guidance("ja"))
+        model.check(Guidance("ja"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

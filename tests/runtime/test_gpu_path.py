@@ -129,7 +129,7 @@ def test_a_transducers_shapes_lie_inside_its_profile_and_its_state_stays_put(kin
     model = Transducer(kind, FIXTURES / kind, runtime, "auto")
     model.reserve(70)
     play(model, speech("sentence"), [RATE] * 69 + [5_000])
-    profile, encoder = model.network.profile(), runtime.sessions["encoder"]
+    profile, encoder = model.graphs.profile(), runtime.sessions["encoder"]
     assert profile.keys() == encoder.inputs.keys()
     assert all(inside(run[name].shape, profile[name]) for run in encoder.runs for name in profile)
     assert {len(next(iter(run.values()))) for run in encoder.runs} == {1, 4, 16, 64}
@@ -237,7 +237,7 @@ from streamd.runtime import nvidia, providers, session
 
 nvidia.load_libraries("tensorrt")
 model = Transducer("", Path(sys.argv[1]), providers.Runtime("cpu", 1, Path()), "auto")
-options = providers.tensorrt_options(model.network.profile(), Path("engines"), half=True)
+options = providers.tensorrt_options(model.graphs.profile(), Path("engines"), half=True)
 for change in ({}, {"trt_fp16_enable": "1"}, {"trt_fp_16": "True"}):
     try:
         session.Session(model.files.encoder, 1, [(session.TENSORRT, options | change)])

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streamd.errors import ModelError, one_line
+from streamd.models.blobs import verify
 
 log = logging.getLogger(__name__)
 
+_PARTS = ("encoder", "decoder", "joiner")
+PATTERNS = ("*tokens.txt", "encoder*data", *(f"{part}*.onnx" for part in _PARTS))
+_BARE_GRAPH_BYTES = 100_000_000  # A graph that keeps its weights in another file is smaller than this.
 _MARKS = {"float32": "", "float16": ".fp16", "int8": ".int8"}
 _NOT_TEXT = re.compile(r"<(unk|blk|sos/eos|[a-z]{2,3}(-[A-Za-z]{2,4})?)>")
 
@@ -21,8 +25,15 @@ class Files:
     tokens: Path
 
 
-def holds_transducer(folder: Path) -> bool:
-    return any(folder.glob("joiner*.onnx"))
+def is_whole(folder: Path) -> bool:
+    if not all(any(folder.glob(f"{part}*.onnx")) for part in _PARTS) or not any(folder.rglob("tokens.txt")):
+        return False
+    from streamd.models.sherpa.links import weight_files  # It imports `onnx`, which is slow to load.
+
+    verify(*(path for pattern in PATTERNS for path in folder.rglob(pattern) if not path.exists()))
+    bare = [graph for graph in folder.glob("encoder*.onnx") if graph.stat().st_size < _BARE_GRAPH_BYTES]
+    verify(*bare)
+    return all(path.exists() for graph in bare for path in weight_files(graph))
 
 
 def _variant(path: Path) -> str:

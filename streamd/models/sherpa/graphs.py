@@ -44,7 +44,7 @@ class Graphs:
         self._batches = Sizes.up_to(self.max_batch, *_SMALLER_BATCHES) if runtime.fixed_shapes else Sizes()
         self._length = 1  # the frames that the encoder gives for a window, known after its first run
         encoder = with_plain_files(files.encoder, runtime.cache)
-        if not runtime.on_gpu:
+        if not runtime.fixed_shapes:
             encoder = with_planar_convolutions(encoder, runtime.cache)
         # A CUDA graph would replay a copy from the host with whatever has since taken its place there. Zipformer's
         # encoder makes such copies, in its products that broadcast, and so does NeMo's LSTM.

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from streamd.errors import ModelError, SettingsError, one_line
-from streamd.text.languages import ENGLISH_NAMES, OTHER_CODES, UNDETERMINED
-from streamd.text.scripts import primary_tag
+from streamd.errors import ModelError, one_line
+from streamd.models.contract import language_code
+from streamd.text.languages import ENGLISH_NAMES
 
 _LIST = "languages.txt"
 # In any other name, "it" or "my" may be a plain word.
@@ -43,13 +43,9 @@ _SCRIPTS = {
 }
 
 
-def _code(tag: str) -> str:
-    return OTHER_CODES.get(code := primary_tag(tag), code)
-
-
 def _listed(path: Path) -> list[str]:
     try:
-        codes = [_code(tag) for tag in path.read_text(encoding="utf-8-sig").split()]
+        codes = [language_code(tag) for tag in path.read_text(encoding="utf-8-sig").split()]
     except (OSError, UnicodeError) as error:
         raise ModelError(f"cannot read {path}: {one_line(error)}") from error
     if not codes or not all(re.fullmatch("[a-z]{2,3}", code) for code in codes):
@@ -64,7 +60,7 @@ def _named(name: str) -> list[str]:
     return [_CODES[part] for part in parts if part in _CODES]
 
 
-def _unwritable(pieces: Collection[bytes]) -> set[str]:
+def unwritable_languages(pieces: Collection[bytes]) -> set[str]:
     """The languages whose script is in no token. A model with tokens for single bytes can write any."""
     try:
         letters = {letter for piece in pieces for letter in piece.decode()}
@@ -74,18 +70,5 @@ def _unwritable(pieces: Collection[bytes]) -> set[str]:
     return {code for script, codes in _SCRIPTS.items() if script not in scripts for code in codes.split()}
 
 
-class Languages:
-    def __init__(self, name: str, folder: Path, pieces: Collection[bytes]) -> None:
-        self._name = name
-        self._stated = set(_listed(folder / _LIST) if (folder / _LIST).exists() else _named(name))
-        self._unwritable = _unwritable(pieces)
-
-    def written_for(self, asked: str) -> str:
-        """The language to report, which asking cannot change. Raises `SettingsError` for one that the model lacks."""
-        code = _code(asked)
-        if self._stated and code not in {"auto", *self._stated}:
-            choices = " ".join(sorted(self._stated))
-            raise SettingsError(f"{self._name} has no language {code[:40]!r}; use auto or one of {choices}")
-        if not self._stated and code in self._unwritable:
-            raise SettingsError(f"{self._name} has no language {code!r}, because it lacks its script; use auto")
-        return next(iter(self._stated)) if len(self._stated) == 1 else UNDETERMINED
+def stated_languages(name: str, folder: Path) -> set[str]:
+    return set(_listed(folder / _LIST) if (folder / _LIST).exists() else _named(name))

@@ -12,12 +12,13 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.fbank import Fbank
 from streamd.audio.mel import HOP_SAMPLES
 from streamd.errors import SettingsError
-from streamd.models.contract import Chunk, Guidance, Piece, Update
+from streamd.models.contract import Chunk, Guidance, Model, Piece, Update, language_code
+from streamd.models.diagnostics import Diagnostics
 from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
 from streamd.models.sherpa.graphs import Graphs, Joined
-from streamd.models.sherpa.languages import Languages
+from streamd.models.sherpa.languages import stated_languages, unwritable_languages
 from streamd.models.sherpa.layout import read_layout
-from streamd.models.sherpa.terms import Spellings, Terms
+from streamd.models.sherpa.terms import Spellings, TermBoost
 from streamd.models.streaming.words import Token, split_words
 from streamd.models.vad.voicing import Voicing
 from streamd.runtime.providers import Runtime
@@ -41,7 +42,7 @@ class Decoding:
     fbank: Fbank
     frames: Floats  # features that wait for a whole window
     new_terms: tuple[str, ...]  # They wait for the next step to prepare them.
-    terms: Terms | None = None
+    terms: TermBoost | None = None
     position: int = 0  # of the first of them
     heard: int = 0
     fresh: bool = True  # whether the slot still holds another stream's state
@@ -50,36 +51,42 @@ class Decoding:
     voicing: Voicing = field(default_factory=Voicing)
 
 
-class Transducer:
-    live_cost = 1.0  # each frame is encoded once, however the audio is cut
-
+class Transducer(Model[Decoding]):
     def __init__(self, name: str, folder: Path, runtime: Runtime, precision: str) -> None:
         self.name, self._runtime = name, runtime
         self.files = files = find_files(folder, precision, on_gpu=runtime.on_gpu)
         self._symbols = read_symbols(files.tokens)
         pieces = {token: symbol_bytes(symbol) for token, symbol in self._symbols.items()}
-        self._spellings, self._languages = Spellings(pieces), Languages(name, folder, pieces.values())
+        self._spellings, self._unwritable = Spellings(pieces), unwritable_languages(pieces.values())
         self.layout = read_layout(files, self._symbols)
-        self.network = Graphs(files, self.layout, runtime, half=precision == "float16")
-        self.slot_bytes, self.max_batch = self.network.slot_bytes, self.network.max_batch
+        self.languages = () if self.layout.prompts else stated_languages(name, folder)
+        self.graphs = Graphs(files, self.layout, runtime, half=precision == "float16")
+        self.slot_bytes, self.max_batch = self.graphs.slot_bytes, self.graphs.max_batch
         # The last real frame must reach the start of a window that is then filled.
         self.tail_samples = max(_TAIL_SAMPLES, (self.layout.window_frames + 1) * HOP_SAMPLES)
 
     def reserve(self, slots: int) -> None:
-        self.network.reserve(slots)
+        self.graphs.reserve(slots)
 
-    def claim_memory(self) -> None:
-        """Every step has the same size, so none is rare."""
+    def check(self, guidance: Guidance) -> None:
+        super().check(guidance)
+        if self.layout.prompts:
+            self._told(guidance.language)
+        elif not self.languages and (code := language_code(guidance.language)) in self._unwritable:
+            raise SettingsError(f"{self.name} has no language {code!r}, because it lacks its script; use auto")
 
     def open(self, slot: int, guidance: Guidance) -> Decoding:
-        """No transducer can use a prompt."""
-        if guidance.translate:
-            raise SettingsError(f"{self.name} is a transducer, which cannot translate; use a Whisper model")
+        """No transducer can use a prompt. Asking for a language changes nothing in one that cannot be told it."""
         if self.layout.prompts:
             tag, number = self._told(guidance.language)
         else:
-            tag, number = self._languages.written_for(guidance.language), 0
+            tag, number = next(iter(self.languages)) if len(self.languages) == 1 else UNDETERMINED, 0
         return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), guidance.terms)
+
+    def diagnostics(self) -> Diagnostics:
+        from streamd.models.sherpa.diagnostics import TransducerDiagnostics
+
+        return TransducerDiagnostics(self)
 
     def _told(self, language: str) -> tuple[str, int]:
         """For a model that is told its language, the tag to report and the number to give it."""
@@ -104,7 +111,7 @@ class Transducer:
     def step(self, batch: Sequence[tuple[Decoding, Chunk]], threads: int = 1) -> list[Update]:
         for state, chunk in batch:
             if state.new_terms:
-                state.terms, state.new_terms = Terms(state.new_terms, self._spellings), ()
+                state.terms, state.new_terms = TermBoost(state.new_terms, self._spellings), ()
                 for piece in state.recent:
                     state.terms.follow(piece)
             tail = [state.fbank.push(chunk.samples)]
@@ -120,18 +127,18 @@ class Transducer:
 
     def _advance(self, states: list[Decoding]) -> None:
         """Encode one window of each stream, and search it."""
-        layout, network = self.layout, self.network
+        layout, graphs = self.layout, self.graphs
         if fresh := [state for state in states if state.fresh]:
-            network.predict([state.slot for state in fresh], [state.context for state in fresh], fresh=True)
+            graphs.predict([state.slot for state in fresh], [state.context for state in fresh], fresh=True)
         windows = np.stack([state.frames[: layout.window_frames] for state in states])
         slots, prompts = [state.slot for state in states], [state.prompt for state in states]
-        encoded, length = network.encode(slots, [state.fresh for state in states], windows, prompts)
+        encoded, length = graphs.encode(slots, [state.fresh for state in states], windows, prompts)
 
         # The prediction changes only with a token, so all of a stream's remaining frames are scored at once.
         places = dict.fromkeys(range(len(states)), (0, 0))  # each stream's frame, and the tokens that it has given
         while places:
             pairs = [(index, frame) for index, (first, _) in places.items() for frame in range(first, length)]
-            joined = network.join(
+            joined = graphs.join(
                 encoded, [index * length + frame for index, frame in pairs], [slots[index] for index, _ in pairs]
             )
             rows: dict[int, int] = {}  # for each stream, the first that gives a token
@@ -147,16 +154,16 @@ class Transducer:
                 offset = frame * layout.shift_frames * HOP_SAMPLES // length
                 self._emit(states[index], joined.tokens[row], joined.probabilities[row], offset)
             if emitted:
-                network.predict([slots[index] for index in emitted], [states[index].context for index in emitted])
+                graphs.predict([slots[index] for index in emitted], [states[index].context for index in emitted])
             places = {index: place for index, place in emitted.items() if place[0] < length}
         for state in states:
             state.frames, state.fresh = state.frames[layout.shift_frames :], False
             state.position += layout.shift_frames * HOP_SAMPLES
 
-    def _favour_terms(self, joined: Joined, rows: Sequence[tuple[int, Terms | None]]) -> None:
+    def _favour_terms(self, joined: Joined, rows: Sequence[tuple[int, TermBoost | None]]) -> None:
         """Let each stream's terms change the token in its row."""
         guided = [(row, terms) for row, terms in rows if terms]
-        picked = self.network.picker.pick(joined.table, [(row, terms.asked) for row, terms in guided])
+        picked = self.graphs.picker.pick(joined.table, [(row, terms.asked) for row, terms in guided])
         for (row, terms), probabilities in zip(guided, picked, strict=True):
             joined.tokens[row], joined.probabilities[row] = terms.choose(
                 joined.tokens[row], joined.probabilities[row], probabilities

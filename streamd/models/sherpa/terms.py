@@ -38,7 +38,7 @@ class Spellings:
         return {token for head in heads for token in self._tokens.get(head, ())}
 
 
-class Terms:
+class TermBoost:
     """One stream's terms, and how far into any of them its text has come."""
 
     def __init__(self, terms: Collection[str], spellings: Spellings) -> None:

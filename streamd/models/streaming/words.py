@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from streamd.text.letters import letters_of
 from streamd.text.scripts import UNSPACED_UTF8
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
@@ -53,10 +54,6 @@ class TokenWord:
     def confidence(self) -> float:
         probabilities = [token.probability for token in self.spoken]
         return float(math.prod(probabilities) ** (1 / len(probabilities)))
-
-
-def letters_of(text: str) -> str:
-    return "".join(filter(str.isalnum, text)).casefold()
 
 
 @lru_cache(maxsize=4_096)

@@ -1,22 +1,19 @@
 """A Whisper checkpoint in the `transformers` layout: its sizes and its weights."""
 
-import json
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
-from streamd.audio import Floats
-from streamd.errors import ModelError, one_line
-from streamd.models.blobs import find_blob, identity, verify
-from streamd.models.hub import SHORT_NAMES, fetch_file
+from streamd.errors import ModelError
+from streamd.models.blobs import find_blob, verify
+from streamd.models.hub import fetch_file
+from streamd.models.weights import Safetensors, read_json
+from streamd.models.whisper import FAMILY
 
-_SHARD_INDEX = "model.safetensors.index.json"
 # OpenAI's checkpoints by width, decoder layers and mel bins.
 _PARENTS = {
     (384, 4, 80): "tiny",
@@ -37,17 +34,6 @@ _MEASURED = {
 _TELLING_WEIGHT = "decoder.layers.0.self_attn.v_proj.weight"
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    verify(path)
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {path}: {one_line(error)}") from error
-    if not isinstance(content, dict):
-        raise ModelError(f"{path} does not hold a JSON object")
-    return content
-
-
 @dataclass(frozen=True)
 class Stack:
     """The sizes of the encoder or the decoder."""
@@ -58,14 +44,9 @@ class Stack:
     positions: int
 
 
-class Checkpoint:
-    """Reads weights one at a time, so that building graphs takes little memory."""
-
+class Checkpoint(Safetensors):
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
         config = read_json(folder / "config.json")
-        if config.get("model_type") != "whisper":
-            raise ModelError(f"{folder} holds no Whisper checkpoint in the transformers layout")
         generation = folder / "generation_config.json"
         if generation.exists() or generation.is_symlink():
             config |= {key: value for key, value in read_json(generation).items() if value is not None}
@@ -81,37 +62,16 @@ class Checkpoint:
         listed, layers = self._listed_heads(config), self.decoder.layers
         self.is_aligned = bool(listed)
         self.alignment_heads = listed or list(product(range(layers // 2, layers), range(self.decoder.heads)))
-        self.files = self._weight_files()
         if not (folder / "tokenizer.json").exists():
             verify(folder / "merges.txt")
-        self._homes: dict[str, tuple[Path, str]] = {}
-        with suppress(ModelError):
-            self._homes = self._find_homes()
-        if self._seems_damaged():
-            self.verify()
+        super().__init__(folder)
 
-    def _seems_damaged(self) -> bool:
-        """A start whose built files are cached reads only the list of weights, and the one that tells the size."""
+    def seems_damaged(self) -> bool:
+        """Every start also reads the one weight that tells the size."""
         if _TELLING_WEIGHT not in self:
             return True
-        blob, measured = find_blob(self.files[0]), [SHORT_NAMES[size] for size in _MEASURED.values()]
+        blob, measured = find_blob(self.files[0]), [FAMILY.short_names[size] for size in _MEASURED.values()]
         return blob is not None and blob.repository in measured and self.measured_as is None
-
-    def verify(self) -> None:
-        """Mend downloaded weights that are damaged. It reads them all, so it is for when something is to be built."""
-        verify(*self.files)
-        self._homes = self._find_homes()
-
-    def _find_homes(self) -> dict[str, tuple[Path, str]]:
-        """The file and the key of each weight."""
-        homes: dict[str, tuple[Path, str]] = {}
-        for path in self.files:
-            try:
-                with safe_open(path, "numpy") as file:
-                    homes |= {key.removeprefix("model."): (path, key) for key in file.keys()}  # noqa: SIM118
-            except (OSError, SafetensorError) as error:
-                raise ModelError(f"cannot read {path}; fetch it again ({one_line(error)})") from error
-        return homes
 
     def _stack(self, config: dict[str, Any], side: str, positions: int) -> Stack:
         heads = config[f"{side}_attention_heads"]
@@ -128,26 +88,6 @@ class Checkpoint:
         # A distilled model may list its teacher's.
         return pairs if all(layer < self.decoder.layers and head < self.decoder.heads for layer, head in pairs) else []
 
-    def _weight_files(self) -> list[Path]:
-        if (self.folder / "model.safetensors").exists():
-            return [self.folder / "model.safetensors"]
-        if (self.folder / _SHARD_INDEX).exists():
-            shards = read_json(self.folder / _SHARD_INDEX).get("weight_map", {}).values()
-            return [self.folder / name for name in sorted(set(shards))]
-        raise ModelError(f"{self.folder} has no model.safetensors; save the checkpoint again with transformers")
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._homes
-
-    def __getitem__(self, name: str) -> Floats:
-        if name not in self._homes:
-            raise ModelError(f"the checkpoint in {self.folder} lacks the weight {name}")
-        path, key = self._homes[name]
-        with safe_open(path, "numpy") as file:
-            if file.get_slice(key).get_dtype() == "BF16":
-                import ml_dtypes  # noqa: F401  (It teaches NumPy the type, and takes over a second to load.)
-            return np.asarray(file.get_tensor(key), np.float32)
-
     @property
     def measured_as(self) -> str | None:
         """The size of OpenAI's whose weights these are, if it is one that has been measured."""
@@ -160,4 +100,4 @@ class Checkpoint:
 
     def identity(self) -> list[object]:
         """Changes whenever the weights or the sizes do, without reading gigabytes."""
-        return [[identity(path) for path in self.files], self.encoder, self.decoder, self.alignment_heads]
+        return [*super().identity(), self.encoder, self.decoder, self.alignment_heads]

@@ -10,9 +10,10 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from streamd.models.streaming.words import Token, letters_of, split_words
+from streamd.models.streaming.words import Token, split_words
 from streamd.models.whisper.requests import MAX_ASKED, Ints, Prediction
 from streamd.models.whisper.vocabulary import Vocabulary
+from streamd.text.letters import letters_of
 from streamd.text.scripts import UNSPACED_UTF8
 
 _SPARE_WORDS = 2  # A term may have been heard as this many more words than it has.

@@ -4,9 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from streamd.audio import Floats
 from streamd.audio.mel import Features, LogMel, PlannedFeatures
 from streamd.errors import SettingsError
-from streamd.models.contract import Chunk, Guidance, Update
+from streamd.models.contract import Chunk, Guidance, Model, Threading, Update, language_code
+from streamd.models.diagnostics import Diagnostics
 from streamd.models.whisper.backends import load_backend
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.hypothesis import MAX_PROMPT_TOKENS, Hypothesis
@@ -22,16 +24,15 @@ from streamd.models.whisper.vocabulary import Task, Vocabulary
 from streamd.models.whisper.window import Window, audio_cells
 from streamd.models.whisper.writing import Writer
 from streamd.runtime.providers import Runtime
-from streamd.text.languages import OTHER_CODES
-from streamd.text.scripts import primary_tag
 
 log = logging.getLogger(__name__)
 
 State = Transcriber | Translator
 
 
-class Whisper:
+class Whisper(Model[State]):
     live_cost = 3.4  # updates encode the newest audio again, even at the widest cadence worth having
+    detects_language = True
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class Whisper:
         graph_features: bool = False,
         tuning: Tuning | None = None,
     ) -> None:
-        self.name, self.precision = name, precision
+        self.name, self.runtime, self.precision, self.kernels = name, runtime, precision, kernels
         self.checkpoint = checkpoint = Checkpoint(folder)
         self.tuning = tuning or MEASURED.get(checkpoint.measured_as or "", CAUTIOUS)
         self.vocabulary = vocabulary = Vocabulary(checkpoint)
@@ -53,6 +54,8 @@ class Whisper:
         cells = audio_cells(checkpoint.encoder.positions, self.tuning)
         self.backend = load_backend(checkpoint, vocabulary, runtime, precision, kernels, cells)
         self.slot_bytes, self.max_batch = self.backend.slot_bytes, self.backend.max_batch
+        self.languages, self.translates = list(vocabulary.languages), checkpoint.translates
+        self.threading = Threading.FIXED if self.backend.name == "onnx" else Threading.PER_STEP
         self.features: Features
         if graph_features:
             from streamd.models.whisper.onnx.features import GraphFeatures  # It imports `onnx`, which is slow to load.
@@ -67,16 +70,15 @@ class Whisper:
     def claim_memory(self) -> None:
         self.backend.claim_memory()
 
+    def check(self, guidance: Guidance) -> None:
+        super().check(guidance)
+        if (tokens := len(self.vocabulary.encode(guidance.prompt))) > MAX_PROMPT_TOKENS:
+            raise SettingsError(f"the prompt has {tokens} tokens, and Whisper reads {MAX_PROMPT_TOKENS}; shorten it")
+
     def open(self, slot: int, guidance: Guidance) -> State:
         checkpoint, vocabulary, tuning = self.checkpoint, self.vocabulary, self.tuning
-        if guidance.translate and not checkpoint.translates:
-            raise SettingsError(f"{self.name} was not trained to translate; use small, medium or large-v3")
-        language = Language(self._language_code(guidance.language), list(vocabulary.languages))
-        prompt = vocabulary.encode(guidance.prompt)
-        if len(prompt) > MAX_PROMPT_TOKENS:
-            raise SettingsError(
-                f"the prompt has {len(prompt)} tokens, and Whisper reads {MAX_PROMPT_TOKENS}; shorten it"
-            )
+        codes, prompt = list(self.languages), vocabulary.encode(guidance.prompt)
+        language = Language(codes[0] if len(codes) == 1 else language_code(guidance.language), codes)
         window = Window(LogMel(checkpoint.mel_bins, self.features), checkpoint.encoder.positions, tuning)
         recogniser = Recogniser(
             vocabulary,
@@ -93,15 +95,15 @@ class Whisper:
             return Translator(slot, recogniser)
         return Transcriber(slot, recogniser, is_aligned=checkpoint.is_aligned)
 
-    def _language_code(self, tag: str) -> str:
-        """Whisper's own code for a language tag, or `auto`."""
-        code, languages = primary_tag(tag), self.vocabulary.languages
-        code = OTHER_CODES.get(code, code)
-        if code != "auto" and code not in languages:
-            raise SettingsError(
-                f"{self.name} has no language {code[:40]!r}; use auto or one of {' '.join(sorted(languages))}"
-            )
-        return next(iter(languages)) if len(languages) == 1 else code
+    def disagreement(self, samples: Floats, text: str) -> float:
+        from streamd.models.whisper.reference import disagreement
+
+        return disagreement(self, samples, text, self.runtime.cache)
+
+    def diagnostics(self) -> Diagnostics:
+        from streamd.models.whisper.diagnostics import WhisperDiagnostics
+
+        return WhisperDiagnostics(self)
 
     def retune(self, state: State, guidance: Guidance) -> None:
         state.retune(guidance)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.audio import Floats
+from streamd.models.weights import Precision as Precision
 
 Ints = NDArray[np.int64]
-Precision = Literal["int8", "float32", "float16"]
 Kernels = Literal["auto", "fused", "onnx"]
 
 PAGE_CELLS = 16
@@ -69,7 +69,7 @@ class Decode:
 
 
 class Prediction(NamedTuple):
-    """What the decoder expects after a token. Probabilities are probabilities."""
+    """What the decoder expects after a token."""
 
     token: int  # the best text token
     probability: float

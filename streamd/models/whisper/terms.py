@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Indel
 
-from streamd.models.streaming.words import Token, TokenWord, is_spoken, letters_of, split_words
+from streamd.models.streaming.words import Token, TokenWord, is_spoken, split_words
 from streamd.models.whisper.glossary import TRIALS, Glossary, Spelling
 from streamd.models.whisper.requests import Decode, Ints, Routine
 from streamd.models.whisper.search import Search
 from streamd.models.whisper.vocabulary import Vocabulary
+from streamd.text.letters import letters_of
 from streamd.text.scripts import joint
 from streamd.text.sentences import ends_sentence
 

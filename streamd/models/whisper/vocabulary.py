@@ -9,7 +9,8 @@ from itertools import count
 from tokenizers import CompiledTokenizer, Tokenizer
 
 from streamd.errors import ModelError
-from streamd.models.whisper.checkpoint import Checkpoint, read_json
+from streamd.models.weights import read_json
+from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.text.scripts import UNSPACED_CHARACTER
 
 # Whisper opens a description of a sound, such as "[Music]" or "(coughs)", with one of these.

@@ -162,7 +162,7 @@ def test_a_prompt_is_text_even_when_it_looks_like_a_special_token(base):
     assert vocabulary.encode(str(REFERENCE["prompt"])) == REFERENCE["prompt_tokens"].tolist()
     assert b"".join(vocabulary.pieces[token] for token in vocabulary.encode("<|endoftext|>")) == b" <|endoftext|>"
     with pytest.raises(SettingsError, match="shorten"):
-        base.open(0, Guidance("en", "word " * 300))
+        base.check(Guidance("en", "word " * 300))
 
 
 @pytest.fixture

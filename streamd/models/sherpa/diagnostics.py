@@ -1,5 +1,6 @@
-"""Runs a transducer's files through sherpa-onnx, the format's own implementation, to compare with."""
+"""Shows a transducer's features, and compares it with sherpa-onnx, the format's own implementation."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,8 +8,29 @@ from typing import Any
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.fbank import Fbank
 from streamd.models.contract import Chunk, Guidance
+from streamd.models.diagnostics import Benchmark, Diagnostics
 from streamd.models.sherpa.model import Transducer
+
+log = logging.getLogger(__name__)
+
+
+class TransducerDiagnostics(Diagnostics):
+    def __init__(self, model: Transducer) -> None:
+        self._model = model
+
+    def front_end(self) -> Fbank:
+        return Fbank(self._model.layout.style, self._model.layout.mel_bins)
+
+    def figures(self, benchmark: Benchmark) -> dict[str, Any]:
+        samples, _, update, sizes, threads = benchmark
+        try:
+            peer = SherpaOnnx(self._model, threads)
+        except ImportError:
+            log.warning("to compare with sherpa-onnx, run: pip install sherpa-onnx")
+            return {}
+        return {"throughput": {size: _throughputs(self._model, peer, samples, size, update) for size in sizes}}
 
 
 class SherpaOnnx:
@@ -46,7 +68,9 @@ class SherpaOnnx:
             yield streams
 
 
-def throughputs(model: Transducer, sherpa: SherpaOnnx, samples: Floats, streams: int, step_samples: int) -> list[float]:
+def _throughputs(
+    model: Transducer, sherpa: SherpaOnnx, samples: Floats, streams: int, step_samples: int
+) -> list[float]:
     """Ours and sherpa-onnx's, in seconds of audio a second, features included.
 
     They take turns at each step, so that a change in the machine's speed falls on both alike.
