@@ -21,7 +21,7 @@ CONTEXT_SAMPLES = 64
 MEMORY_WIDTH = 128
 HOP_SAMPLES = 128
 FRAMES = 4
-VERSION = 1  # Of our own graph, which is cached.
+VERSION = 2  # Of our own graph, which is cached.
 
 _GRAPH = "all-at-once.onnx"
 

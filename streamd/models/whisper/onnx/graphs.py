@@ -15,7 +15,7 @@ from streamd.models.whisper.requests import MASKED, PAGE_CELLS, STEM_FRAMES, Pre
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.runtime.graph import ints
 
-VERSION = 5
+VERSION = 6
 """Raise this when a graph changes, so that caches are rebuilt."""
 
 _PEAK_SMOOTHING = 5  # positions
