@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from enum import StrEnum
 from functools import reduce
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
 
 from streamd.events import Final, Gap, Partial, Revision, Word, shifted
 from streamd.text.scripts import UNSPACED_CHARACTER, joint
@@ -68,7 +70,7 @@ class Caption:
     final: Final  # It has the newest text, and the room's times and number.
     seq: int
     at: float | None
-    publisher: str
+    publisher: Annotated[str, Field(alias="speaker")]  # The alias is its name in the stored formats.
     own_segment: int
     span: Span  # This is the part of the publisher's own audio that the first text covered.
     offset_s: float  # Adding this turns the publisher's times into the room's.

@@ -11,7 +11,7 @@ _PAUSE_S = 2
 
 
 class WallClock:
-    """`began_at` is the Unix time of the start of the publisher's audio, as if they had never paused.
+    """`began_at` is the Unix time of the start of the publisher's audio, as if it had never paused.
 
     Audio cannot arrive before it is spoken, but it can arrive late, as after a lost connection. So the clock only moves
     forward when a living connection has sent nothing for a while, and moves back if the missing audio comes after all.

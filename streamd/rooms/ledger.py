@@ -32,7 +32,7 @@ async def newest(log: Reader, room: str, head: Head) -> Caption | None:
 
 
 async def _backwards(log: Reader, room: str, head: Head) -> AsyncGenerator[Caption, None]:
-    """The first caption is usually the only one wanted, so pages start small."""
+    """The first caption is usually the only one wanted, so the reads start small."""
     end, size, floor = head.segments, 1, max(0, head.segments - MAX_LOOKBACK)
     while end > floor:
         first = max(floor, end - size)

@@ -19,7 +19,7 @@ from streamd.rooms.stores.contract import Store
 log = logging.getLogger(__name__)
 
 _LONGEST_OUTAGE_S = 3_600
-_REVISED_WITHIN = 64  # A publisher who carries on is told again of the revisions to this many of their last finals.
+_REVISED_WITHIN = 64  # A publisher that carries on is told again of the revisions to this many of its last finals.
 _MARK_AFTER_S = 3  # Lost audio is marked after the words that came before it, or this soon if there are none.
 _LEAST_HOLE_S = 1  # Less than this between two losses, or before a resumed stream, does not count.
 # A client may drop audio that held no speech once it is 90 s old, and the speaker's page keeps ten minutes. So if what
@@ -67,7 +67,7 @@ class Publisher:
             self.on_ousted(fault)
 
     async def carry_on(self, segment: int, own_s: float) -> Held:
-        """For a publisher who lacks the finals from `segment` on, and has their audio from `own_s` on."""
+        """For a publisher that lacks the finals from `segment` on, and has its audio from `own_s` on."""
         try:
             began_at, head = time.time() - own_s - _LONGEST_OUTAGE_S, await self._store.head(self._room)
             own = await ledger.spoken_by(

@@ -1,6 +1,7 @@
 """Rooms that a release of format 2 wrote, in SQLite and in Redis."""
 
 import json
+import re
 import shutil
 
 from services import eventually, free_port, redis_server
@@ -64,3 +65,16 @@ async def test_captions_that_redis_had_lost_under_format_2_get_marks(tmp_path):
         redis.hdel("streamd:2:captions:talk", 0, 1)
         async with open_hub(tmp_path, port) as hub:
             assert [each.missing for each in await hub.store.captions("talk", 0, 9)] == ["captions"] * 2 + [None] * 4
+
+
+async def test_older_formats_are_looked_for_only_once(tmp_path):
+    with redis_server(port := free_port(), tmp_path):
+        load_format_2(redis := client(port))
+        redis.config_set("slowlog-log-slower-than", 0, "slowlog-max-len", 10_000)  # Redis then logs every command.
+        looked = []
+        for folder in "12":
+            redis.slowlog_reset()
+            async with open_hub(tmp_path / folder, port) as hub:
+                await publish(hub, "talk", final(0, "more"))
+            looked.append(bool(re.search("streamd:[12]:", str(redis.slowlog_get(10_000)))))
+        assert looked == [True, False]

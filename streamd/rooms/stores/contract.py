@@ -25,7 +25,7 @@ class Stirred:
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """Another daemon asks for the room: from any publisher, or from `publisher` alone, who has moved there."""
+    """Another daemon asks for the room: from any publisher, or from `publisher` alone, which has moved there."""
 
     publisher: str | None
 
@@ -71,7 +71,7 @@ class Reader(Protocol):
 
 class Log(Reader, Protocol):
     async def put(self, room: str, head: Head, caption: Caption) -> bool:
-        """Add or replace a caption and tell the listeners, unless the room has moved on from `head`."""
+        """Add or replace a caption and send the news of it, unless the room has moved on from `head`."""
 
 
 class Store(Log, Protocol):
@@ -102,7 +102,7 @@ class Store(Log, Protocol):
         """Why the room's newest captions would not survive a crash, if that is so."""
 
     def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
-        """Tell a claimed room's listeners, and store nothing."""
+        """Send news of a claimed room, and store nothing."""
 
     async def delete(self, room: str) -> bool:
         """A claimed room. False if it held nothing, though its epoch and its salt change even then."""

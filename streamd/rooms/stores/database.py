@@ -23,7 +23,7 @@ class LockedError(StorageError):
 
 
 async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
-    """Wait for a lock on the event loop. SQLite would wait on its thread, and so hold up every other job."""
+    """Wait for a lock on the event loop. SQLite would wait on its thread, and so hold up every other query."""
     deadline_s = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline_s:
         with suppress(LockedError):
@@ -37,7 +37,7 @@ def _is_lock(error: Exception) -> bool:
 
 
 class Database:
-    """The file is made by the first job. `migrations[n]` is the SQL that takes version n to n + 1.
+    """The file is made at its first use. `migrations[n]` is the SQL that takes version n to n + 1.
 
     All the migrations that a file needs run in one transaction, so one that fails leaves the file as it was.
     """
@@ -61,17 +61,17 @@ class Database:
                 return False
             raise self._explained(error) from error
 
-    async def run(self, job: Callable[[sqlite3.Connection], Result], *, erases: bool = False) -> Result:
+    async def run(self, work: Callable[[sqlite3.Connection], Result], *, erases: bool = False) -> Result:
         """As `attempt`, but it waits a few seconds for a lock."""
-        return await patiently(lambda: self.attempt(job, erases=erases))
+        return await patiently(lambda: self.attempt(work, erases=erases))
 
-    async def attempt(self, job: Callable[[sqlite3.Connection], Result], *, erases: bool = False) -> Result:
-        """In one transaction. Each caller waits for its job, which bounds the queue.
+    async def attempt(self, work: Callable[[sqlite3.Connection], Result], *, erases: bool = False) -> Result:
+        """In one transaction. Each caller waits for its own, which bounds the queue.
 
-        A job that `erases` leaves the old words in the write-ahead file, until `scrub` succeeds.
+        Work that `erases` leaves the old words in the write-ahead file, until `scrub` succeeds.
         """
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, job, erases)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, erases)
         except (sqlite3.Error, OSError) as error:
             raise self._explained(error) from error
 
@@ -94,11 +94,11 @@ class Database:
         if self._connection:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
 
-    def _run(self, job: Callable[[sqlite3.Connection], Result], erases: bool) -> Result:
+    def _run(self, work: Callable[[sqlite3.Connection], Result], erases: bool) -> Result:
         self._connection = self._connection or self._open()
         self._holds_old_words |= erases
         with self._connection:
-            return job(self._connection)
+            return work(self._connection)
 
     def _open(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

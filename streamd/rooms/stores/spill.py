@@ -57,7 +57,7 @@ class Spill:
     def add(self, base: Head, caption: Caption) -> None:
         """It blocks until the caption is on the disk. Raises `OSError`."""
         with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(b"\n" + _LINE.dump_json((self._room, base, caption)))
+            file.write(b"\n" + _LINE.dump_json((self._room, base, caption), by_alias=True))
         sync(self._path)
         sync(self._path.parent)
 

@@ -31,7 +31,6 @@ from talks import (
 )
 
 from streamd import Gap, Settings, StreamdError
-from streamd.events import to_json
 from streamd.measure.local_daemon import LocalDaemon
 from streamd.measure.scrape import scrape
 from streamd.rooms import ledger
@@ -244,7 +243,7 @@ async def test_a_redis_that_will_never_serve_us_stops_the_start_and_says_why(tmp
             pass
 
 
-async def test_rooms_and_an_outbox_of_format_1_open_whole_and_so_does_what_an_old_daemon_adds(tmp_path, port):
+async def test_rooms_and_an_outbox_of_format_1_are_moved_once_and_whole(tmp_path, port):
     shutil.copy(FORMAT_1 / "outbox.db", tmp_path)
     with redis_server(port, tmp_path):
         load_format_1(redis := client(port))
@@ -254,12 +253,9 @@ async def test_rooms_and_an_outbox_of_format_1_open_whole_and_so_does_what_an_ol
             assert ("stop" in from_outbox.text.lower(), from_outbox.start >= copied[-1].end) == (True, True)
             assert not redis.keys("streamd:1:*")
             await ledger.correct(hub.store, "talk", 0, "corrected")
-        fields = {"message": to_json(final(0, "later")), "speaker": "old", "own_segment": 0, "offset_s": 0}
-        redis.xadd("streamd:1:finals:talk", fields, "0-1")
+        later = [each.text for each in (*copied[1:], from_outbox)]
         async with open_hub(tmp_path, port) as hub:
-            first, *_, later = found = await stored(hub, "talk")
-            assert (len(found), first.text, later.text) == (5, "corrected", "later")
-            assert from_outbox.end <= later.start
+            assert [each.text for each in await stored(hub, "talk")] == ["corrected", *later]
             assert await hub.delete("talk")
             assert not redis.keys("streamd:*:talk")
 

@@ -35,7 +35,7 @@ _URL_OPTIONS = frozenset(
     ssl_password ssl_cert_reqs ssl_ca_certs ssl_ca_data ssl_ca_path ssl_check_hostname ssl_ciphers ssl_min_version
     ssl_include_verify_flags ssl_exclude_verify_flags""".split()  # noqa: SIM905
 )
-_SCAN_PAGE = 1_000
+_SCAN_KEYS = 1_000
 
 
 class RedisSetupError(StorageError):
@@ -128,7 +128,7 @@ class RedisClient:
         """What follows `prefix` in every key that has it."""
         cursor, found = None, set[str]()
         while cursor != 0:
-            cursor, keys = await self.command("SCAN", cursor or 0, "MATCH", f"{prefix}*", "COUNT", _SCAN_PAGE)
+            cursor, keys = await self.command("SCAN", cursor or 0, "MATCH", f"{prefix}*", "COUNT", _SCAN_KEYS)
             found.update(key.removeprefix(prefix) for key in keys)
         return found
 

@@ -57,7 +57,7 @@ for i = 6, #ARGV, 4 do
     local stored = redis.call('hget', captions, ARGV[i])
     if stored then
         local old, new = cjson.decode(stored), cjson.decode(ARGV[i + 1])
-        local is_later_copy = old.seq == new.seq and old.publisher == new.publisher and revision(old) <= revision(new)
+        local is_later_copy = old.seq == new.seq and old.speaker == new.speaker and revision(old) <= revision(new)
         if not (is_later_copy or is_mark(old)) then return is_mark(new) and 'moved' or 'unread' end
     end
 end
@@ -81,6 +81,10 @@ local found = redis.call('del', captions, log, voices) + redis.call('hdel', room
 set_key(ARGV[3], ARGV[4])
 return found"""
 _RENEW_KEY = "set_key(ARGV[3], epoch)"
+
+
+def packed(caption: Caption) -> bytes:
+    return CAPTION.dump_json(caption, by_alias=True)
 
 
 def new_salt() -> str:
@@ -147,7 +151,7 @@ class RedisLog(RedisClient):
         The room is also taken out of the hash that is the first of `old_keys`, and the others are deleted.
         """
         reach = {"seq": new_head.seq, "segments": new_head.segments, "holes": new_head.holes}
-        rows = [(each.final.segment, CAPTION.dump_json(each), each.seq, each.revised_seq or "") for each in captions]
+        rows = [(each.final.segment, packed(each), each.seq, each.revised_seq or "") for each in captions]
         arguments = (head.epoch, head.seq, json.dumps({**reach, "updated_at": updated_at or time.time()}))
         outcome = await self._script(_SAVE, room, *arguments, *chain.from_iterable(rows), more_keys=old_keys)
         if outcome == "unread":

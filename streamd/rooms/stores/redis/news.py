@@ -20,33 +20,32 @@ class RedisNews:
     def __init__(self, log: RedisClient, on_news: OnNews) -> None:
         self._log, self._on_news = log, on_news
         self.daemon = uuid.uuid4().hex
-        self._listening: asyncio.Task[None] | None = None
+        self._subscriber: asyncio.Task[None] | None = None
         self._channel = f"streamd:3:news:{log.database}"  # All the databases of one Redis share its channels.
 
     async def tell(self, room: str, news: News) -> None:
-        """Our own listener hears at once, and the other daemons' through Redis."""
+        """This daemon hears at once, and the others through Redis."""
         self._on_news(room, news)
         await self.tell_others(room, news)
 
     async def tell_others(self, room: str, news: News) -> None:
         kind = type(news).__name__
-        message = json.dumps([self.daemon, room, kind, _KINDS[kind].dump_python(news, mode="json")])
+        message = json.dumps([self.daemon, room, kind, _KINDS[kind].dump_python(news, mode="json", by_alias=True)])
         await self._log.command("PUBLISH", self._channel, message)
 
     async def check(self) -> None:
         """Raises `StorageError` unless the channel may be used."""
         await self._log.command("PUBLISH", self._channel, "null")
 
-    def listen(self) -> None:
-        """Subscribe afresh."""
+    def resubscribe(self) -> None:
         self.close()
-        self._listening = asyncio.create_task(self._keep_listening())
+        self._subscriber = asyncio.create_task(self._stay_subscribed())
 
     def close(self) -> None:
-        if self._listening:
-            self._listening.cancel()
+        if self._subscriber:
+            self._subscriber.cancel()
 
-    async def _keep_listening(self) -> None:
+    async def _stay_subscribed(self) -> None:
         while True:
             with suppress(RedisError, OSError):
                 async with self._log.client.pubsub() as subscription:

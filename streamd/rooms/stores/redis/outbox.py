@@ -24,6 +24,8 @@ MIGRATIONS = [
     ALTER TABLE outbox ADD COLUMN own_end REAL;
     ALTER TABLE outbox ADD COLUMN at REAL""",
     """ALTER TABLE outbox ADD COLUMN hole TEXT;
+    UPDATE outbox SET own_start = json_extract(message, '$.start'), own_end = json_extract(message, '$.end')
+        WHERE own_start IS NULL;
     CREATE TABLE seen (
         redis TEXT NOT NULL, name_digest TEXT PRIMARY KEY, name TEXT, epoch TEXT NOT NULL, seq INTEGER NOT NULL,
         segments INTEGER NOT NULL, salt TEXT NOT NULL, holes INTEGER NOT NULL)""",
@@ -102,8 +104,7 @@ class Outbox:
             return (None, self._in_memory[0]) if self._in_memory else None
         number, room, publisher, message, start, end, at, hole = row
         event = cast(Final | Revision, from_json(message))
-        span = (event.start, event.end) if start is None else (start, end)  # Format 1 held only finals, with no span.
-        return number, Write(room, publisher, event, span, at, hole and Hole(hole))
+        return number, Write(room, publisher, event, (start, end), at, hole and Hole(hole))
 
     async def remove(self, row: int | None, write: Write) -> None:
         """Takes what `first` gave."""

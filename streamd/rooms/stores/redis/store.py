@@ -9,16 +9,17 @@ import logging
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from streamd.errors import SettingsError, StorageError
 from streamd.events import Final, Gap, Partial
 from streamd.rooms import ledger
-from streamd.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
-from streamd.rooms.stores.contract import Deleted, Listing, Lost, News, OnNews, Stirred, Wanted, busy
+from streamd.rooms.captions import Caption, Entry, Write, placed_in_passing
+from streamd.rooms.stores.contract import Deleted, Lost, News, OnNews, Stirred, Wanted, busy
 from streamd.rooms.stores.redis.client import TIMEOUT_S, RedisSetupError
 from streamd.rooms.stores.redis.log import RedisLog
+from streamd.rooms.stores.redis.mended import MendedLog
 from streamd.rooms.stores.redis.migration import migrate
 from streamd.rooms.stores.redis.news import RedisNews
 from streamd.rooms.stores.redis.outbox import Outbox
@@ -28,29 +29,26 @@ log = logging.getLogger(__name__)
 
 _RENEW_S = 2
 _RETRY_S = 0.5
-_DELIVERY_S = 0.2  # A publisher waits this long for Redis to have a final, so that their next daemon finds it there.
+_DELIVERY_S = 0.2  # A publisher waits this long for Redis to have a final, so that its next daemon finds it there.
 _MAX_GAPS = 1_024
 
 
 @dataclass
-class _RedisHold:
+class _Claim:
     lease: str
     may_hold: bool
     last: Caption | None = None
 
 
-class RedisStore:
+class RedisStore(MendedLog):
     def __init__(self, url: str, outbox: Path, on_news: OnNews) -> None:
-        self._log, self._outbox, self._on_news = RedisLog(url), Outbox(outbox), on_news
-        self._news = RedisNews(self._log, self._hear)
-        self._witness = Witness(self._log, self._outbox.database)
-        self._claims: dict[str, _RedisHold] = {}
+        redis, self._outbox, self._on_news = RedisLog(url), Outbox(outbox), on_news
+        super().__init__(redis, Witness(redis, self._outbox.database), RedisNews(redis, self._hear))
+        self._claims: dict[str, _Claim] = {}
         self._partials: dict[str, tuple[str, Partial]] = {}
         self._gaps: deque[tuple[str, str, Gap]] = deque(maxlen=_MAX_GAPS)
         self._to_check: set[str] = set()  # These rooms are looked at when there is nothing else to do.
-        self._is_migrated = False
         self._has_mail = True
-        self._fault: StorageError | None = None  # While this is set, Redis counts as away.
         self._work, self._idle = asyncio.Event(), asyncio.Event()
         self._logged: set[str] = set()  # Each cause is logged once for as long as Redis is away.
         self._courier: asyncio.Task[None] | None = None
@@ -69,7 +67,7 @@ class RedisStore:
         except StorageError as error:
             await self._fail(error)
         self._courier = asyncio.create_task(self._carry())
-        self._news.listen()
+        self._news.resubscribe()
 
     async def close(self) -> None:
         await self._caught_up(TIMEOUT_S)
@@ -80,50 +78,9 @@ class RedisStore:
         await self._witness.save()
         await self._outbox.close()
 
-    def _readable(self) -> RedisLog:
-        """Until the rooms of older formats have been moved, a room could wrongly seem empty."""
-        if not self._is_migrated:
-            raise StorageError(str(self._fault or "the daemon is starting; try again soon"))
-        return self._log
-
-    async def head(self, room: str) -> Head:
-        self._readable()
-        return await self._witness.head(room)
-
-    async def captions(self, room: str, first: int, end: int) -> list[Caption]:
-        """Too few may mean that Redis has just lost some, which reading the head mends."""
-        found = await self._readable().captions(room, first, end)
-        if len(found) < end - first and (await self.head(room)).segments > first + len(found):
-            return await self._log.captions(room, first, end)
-        return found
-
-    async def entries(self, room: str, after: int, count: int) -> list[Entry]:
-        await self.head(room)
-        return await self._log.entries(room, after, count)
-
-    async def rooms(self) -> list[Listing]:
-        found = await self._readable().rooms()
-        if missing := self._witness.rooms - {each.name for each in found}:
-            for room in missing:
-                await self.head(room)
-            return await self._log.rooms()
-        return found
-
-    async def put(self, room: str, head: Head, caption: Caption) -> bool:
-        new_head, segment = head.including([caption]), caption.final.segment
-        if caption.hole and segment < head.segments:
-            holes_before = sum(bool(each.missing) for each in await self._log.captions(room, segment, segment + 1))
-            new_head = replace(new_head, holes=head.holes - holes_before + bool(caption.missing))
-        if not await self._log.save(room, head, [caption], new_head):
-            return False
-        self._witness.see(room, new_head)
-        with suppress(StorageError):  # The other daemons also look for themselves.
-            await self._news.tell(room, Entry(caption.last_seq, caption))
-        return True
-
     async def claim(self, room: str, publisher: str, *, may_hold: bool = False) -> None:
         """While Redis is away there is no telling, and the publisher is let in."""
-        claim = _RedisHold(f"{self._news.daemon} {publisher}", may_hold)
+        claim = _Claim(f"{self._news.daemon} {publisher}", may_hold)
         if not self._fault:
             with suppress(StorageError):
                 if await self._log.hold(room, claim.lease) != claim.lease:
@@ -251,7 +208,7 @@ class RedisStore:
     async def _recover(self) -> None:
         """The subscription, and any connection that was busy meanwhile, may still be with an old primary."""
         await self._log.reconnect()
-        self._news.listen()
+        self._news.resubscribe()
         self._fault = None
         self._logged.clear()
         log.info("Redis is back, and the rooms have caught up")

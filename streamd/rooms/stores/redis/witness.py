@@ -11,7 +11,7 @@ from streamd.rooms.captions import Caption, Head, Hole
 from streamd.rooms.holes import merged
 from streamd.rooms.stores.contract import digest
 from streamd.rooms.stores.database import Database
-from streamd.rooms.stores.redis.log import CAPTION, RedisLog
+from streamd.rooms.stores.redis.log import CAPTION, RedisLog, packed
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Witness:
             self._keep(digest(room), room, head)
 
     def remember(self, room: str, caption: Caption) -> None:
-        self._captions[room, caption.final.segment] = CAPTION.dump_json(caption)
+        self._captions[room, caption.final.segment] = packed(caption)
         if len(self._captions) > MAX_REMEMBERED:
             self._captions.popitem(last=False)
 

@@ -26,7 +26,7 @@ _RETRY_S = 2
 
 
 @dataclass
-class _SqliteHold:
+class _Claim:
     may_hold: bool
     last: Caption | None = None
 
@@ -36,7 +36,7 @@ class SqliteStore:
 
     def __init__(self, path: Path, on_news: OnNews) -> None:
         self._path, self._file, self._on_news = path, SqliteLog(path), on_news
-        self._claims: dict[str, _SqliteHold] = {}
+        self._claims: dict[str, _Claim] = {}
         self._backlogs: dict[str, Backlog] = {}
         self._locks: dict[str, BaseFileLock] = {}  # A room's lock is held for as long as it has a claim or a backlog.
         self._writing = asyncio.Lock()
@@ -65,7 +65,7 @@ class SqliteStore:
         await self._file.database.close()
 
     async def claim(self, room: str, publisher: str, *, may_hold: bool = False) -> None:
-        self._claims[room] = claim = _SqliteHold(may_hold)
+        self._claims[room] = claim = _Claim(may_hold)
         try:
             has_lost_captions = await self._enter(room, may_hold)
             if has_lost_captions:
