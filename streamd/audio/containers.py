@@ -21,9 +21,8 @@ from streamd.errors import AudioError
 _SHORTFALL_S = 0.3  # Codecs pad and trim by less than this.
 _DEMUXERS = {"WAV": "wav", "AIFF": "aiff", "Ogg": "ogg", "FLAC": "flac", "WebM": "matroska", "MP3": "mp3", "MP4": "mov"}
 # These formats have no timestamps. FFmpeg makes some up, which go wrong where the sample rate changes.
-_CLOCKLESS = ("aac", "ac3", "dts", "eac3", "loas", "mp3", "wav")
+_WITHOUT_TIMESTAMPS = ("aac", "ac3", "dts", "eac3", "loas", "mp3", "wav")
 _MP3_FRAME = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff]")
-_FLAC_CRC_POLYNOMIAL = 0x18005
 
 
 class Recording:
@@ -119,16 +118,16 @@ class Recording:
 
     def _timed_frames(self) -> Iterator[tuple[float, av.AudioFrame]]:
         """Each frame, with the seconds of silence that come before it."""
-        clock = Timestamps()
-        fills_gaps = not self._live and self._container.format.name not in _CLOCKLESS
+        timestamps = Timestamps()
+        fills_gaps = not self._live and self._container.format.name not in _WITHOUT_TIMESTAMPS
         while True:
             may_restart = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
-            clock.start((self._container.start_time or 0) / av.time_base, may_restart=may_restart)
+            timestamps.start((self._container.start_time or 0) / av.time_base, may_restart=may_restart)
             for frame in self._frames():
                 if not MIN_RATE <= frame.sample_rate <= MAX_RATE:
                     raise AudioError(f"its sample rate of {frame.sample_rate} is not from {MIN_RATE} to {MAX_RATE}")
                 self._held_s += frame.samples / frame.sample_rate
-                yield clock.gap_before(frame) if fills_gaps else 0.0, frame
+                yield timestamps.gap_before(frame) if fills_gaps else 0.0, frame
             if not self._open_next_link():
                 return
 
@@ -217,17 +216,15 @@ def _duration_s(container: av.container.InputContainer, track: av.AudioStream) -
 
 
 def _ends_on_flac_frame(tail: bytes, last_packet: "av.Packet[Any] | None") -> bool:
-    """A frame ends with a checksum of itself, so the checksum of a whole frame is zero."""
+    """A frame ends with a checksum of itself, which the decoder checks only when it is asked to."""
     if last_packet is None:
         return False
-    frame, checksum = bytes(last_packet), 0
-    for byte in frame:
-        checksum ^= byte << 8
-        for _ in range(8):
-            checksum <<= 1
-            if checksum >> 16:
-                checksum ^= _FLAC_CRC_POLYNOMIAL
-    return checksum == 0 and tail.endswith(frame[-len(tail) :])
+    decoder = av.CodecContext.create("flac", "r")
+    decoder.extradata, decoder.options = last_packet.stream.codec_context.extradata, {"err_detect": "crccheck+explode"}
+    try:
+        return bool(decoder.decode(last_packet)) and tail.endswith(bytes(last_packet)[-len(tail) :])
+    except av.FFmpegError:
+        return False
 
 
 def gathered(blocks: Iterable[Floats], samples: int) -> Iterator[Floats]:

@@ -1,4 +1,4 @@
-"""From FFmpeg's decoded frames to samples at the engine's rate, on the container's clock."""
+"""From FFmpeg's decoded frames to samples at the engine's rate, placed by the container's timestamps."""
 
 from collections.abc import Iterable, Iterator
 from typing import cast
@@ -13,12 +13,12 @@ from streamd.errors import AudioError
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
 LONGEST_JUMP_S = 3_600
-"""A clock that jumps further than this has been restarted, and no time has passed."""
+"""Timestamps that jump further than this have been restarted, and no time has passed."""
 MAX_SILENCE_S = 24 * 3_600
 """The most silence that one file's jumps may add up to. A few bytes can ask for an hour of it."""
 
 _JITTER_S = 0.1  # Timestamps are rounded, and recorders stamp packets a little late.
-_RESTART_S = 2.0  # A shorter step back is an uneven clock, which will come right again.
+_RESTART_S = 2.0  # A shorter step back is uneven timing, which will come right again.
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
@@ -30,7 +30,7 @@ class Timestamps:
         self.start(0.0, may_restart=False)
 
     def start(self, origin_s: float, *, may_restart: bool) -> None:
-        """Begin a container. In one that `may_restart`, such as a broadcast, the clock may also jump back."""
+        """Begin a container. In one that `may_restart`, such as a broadcast, the timestamps may also jump back."""
         self._expected_s, self._may_restart = origin_s, may_restart
 
     def gap_before(self, frame: av.AudioFrame) -> float:

@@ -14,7 +14,7 @@ _MAX_PACKETS = 30_000  # A seek may land this far before its target.
 def reaches(container: av.container.InputContainer, track: av.AudioStream, seconds: float) -> bool:
     """Whether there is audio beyond `seconds`, and all the way there. In doubt it is false. Raises `av.FFmpegError`.
 
-    A packet in every stride shows that the clock never jumps so far that the jump would add no time. The sample rate
+    A packet in every stride shows that timestamps never jump so far that the jump would add no time. The sample rate
     must not change, because the timestamps that FFmpeg makes up go wrong where it does.
     """
     origin_s, rate = (container.start_time or 0) / av.time_base, track.sample_rate

@@ -13,7 +13,7 @@ _READ_BYTES = 65_536
 
 
 def _piece_bytes(held: bytearray) -> int:
-    """The length of the page, or of the damage, that `held` starts with. It is a lower bound until all is held."""
+    """The length of the Ogg page, or of the damage, that `held` starts with. It is a lower bound until all is held."""
     if len(held) < _HEADER_BYTES:
         return _HEADER_BYTES
     if not held.startswith(_CAPTURE):
@@ -24,7 +24,7 @@ def _piece_bytes(held: bytearray) -> int:
 
 
 def _pages(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    """Every byte of the source, a page at a time. A whole page never waits for the next one."""
+    """Every byte of the file, an Ogg page at a time. A whole page never waits for the next one."""
     held = bytearray()
     while data := read(_READ_BYTES):
         held += data

@@ -62,7 +62,7 @@ def mp3_end(head: bytes) -> int:
 
 
 def ogg_is_whole(tail: bytes) -> bool:
-    """Whether the last page is complete and marked as the last."""
+    """Whether the last Ogg page is complete and marked as the last."""
     page = tail[tail.rfind(b"OggS\x00") :]
     if len(page) < _OGG_HEADER:
         return False

@@ -130,9 +130,17 @@ def test_a_playlist_opens_no_other_file(encoded, tmp_path, monkeypatch):
     assert (len(samples), fault) == (0, "it is not audio or video")
 
 
+@given(st.lists(st.binary(max_size=9), max_size=3), st.integers(1, 1 << 30), st.binary(max_size=20))
+def test_a_wav_header_says_where_its_audio_ends_once_it_has_all_come(others, size, audio):
+    chunks = (b"JUNK" + len(each).to_bytes(4, "little") + each + bytes(len(each) % 2) for each in others)
+    header = b"RIFF0000WAVE" + b"".join(chunks) + b"data" + size.to_bytes(4, "little")
+    assert wav_end(header + audio) == len(header) + size
+    assert {wav_end(header[:length]) for length in range(len(header))} == {None}
+
+
 @given(st.binary(max_size=80))
-def test_any_header_can_be_inspected(data):
-    assert (wav_end(b"RIFF0000WAVE" + data) or 0) >= 0
+def test_any_bytes_can_be_inspected_and_pass_for_no_header(data):
+    assert wav_end(b"RIFF0000WAVE" + data.replace(b"data", b"junk")) is None
     assert not ogg_is_whole(b"OggS\x00\x00" + data.replace(b"OggS", b""))
 
 
@@ -204,6 +212,7 @@ def test_a_flac_trimmed_by_stream_copy_is_whole_until_it_loses_a_byte(encoded, o
     assert (len(samples), fault) == (pytest.approx(5 * RATE, abs=RATE / 3), None)
     for lost in (1, 2, 100):
         assert "cut short" in read(opened(data[:-lost]))[1]
+    assert "cut short" in read(opened(data[:-1] + bytes([data[-1] ^ 1])))[1]
 
 
 @pytest.mark.parametrize("suffix", ["aac", "mp3"])
