@@ -1,37 +1,24 @@
-"""A whole room as a file, sent while it is being made."""
+"""A whole room as a file, given out while it is being made."""
 
 import asyncio
 import io
 import math
-import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 from typing import Self
-from urllib.parse import quote
-
-from starlette.responses import Response, StreamingResponse
 
 from streamd.errors import RoomDeletedError, SettingsError
 from streamd.events import Final, shifted
 from streamd.rooms.captions import Caption, Head, cut_to
 from streamd.rooms.clock import Hindsight
 from streamd.rooms.stores.contract import Reader
-from streamd.server.responses import headers_for, respond
 from streamd.text.formats import Format, Transcript
 from streamd.text.missing import Missing
 
-KINDS: dict[str, tuple[Format, str]] = {
-    "txt": ("text", "text/plain"),
-    "md": ("md", "text/markdown"),
-    "json": ("json", "application/json"),
-    "srt": ("srt", "application/x-subrip"),
-    "vtt": ("vtt", "text/vtt"),
-}
 MAX_OFFSET_S = 1_000_000
 
-_PAGE = 40
+_CAPTIONS_PER_READ = 40
 _TURN_S = 0.002  # An export holds the event loop, and Python's lock, for about this long at a time.
 _LONGEST_REST_S = 0.01
 _BREAK_S = 2  # Within one stream, only a longer break is believed.
@@ -88,17 +75,8 @@ class Exporter:
         self._store, self._has_streams = store, has_streams
         self._turn = asyncio.Lock()
 
-    async def respond(self, room: str, suffix: str, timeline: Timeline, *, with_body: bool = True) -> Response:
-        head = await self._store.head(room)
-        if not head.segments:
-            return respond(HTTPStatus.NOT_FOUND, "this room has no captions yet")
-        kind, media_type = KINDS[suffix]
-        name = re.sub(r"[^\w -]+", "_", room)
-        headers = {**headers_for(media_type), "Content-Disposition": f"inline; filename*=UTF-8''{quote(name)}.{suffix}"}
-        return StreamingResponse(self._parts(room, head, kind, timeline) if with_body else [], headers=headers)
-
-    async def _parts(self, room: str, head: Head, kind: Format, timeline: Timeline) -> AsyncIterator[bytes]:
-        """An error cuts the connection, so that a part of the file is not taken for the whole."""
+    async def parts(self, room: str, head: Head, kind: Format, timeline: Timeline) -> AsyncIterator[bytes]:
+        """Raises if the room is deleted meanwhile, so that a part of the file is not taken for the whole."""
         out = io.StringIO()
         transcript = Transcript(out, kind, room, label="room")
         hindsight = Hindsight()
@@ -111,16 +89,16 @@ class Exporter:
                     transcript.add(final)
 
         for take in (hindsight.see, add) if timeline.keeps_breaks else (add,):
-            for first in range(0, head.segments, _PAGE):
-                await self._take_page(room, head, first, take)
+            for first in range(0, head.segments, _CAPTIONS_PER_READ):
+                await self._take_some(room, head, first, take)
                 yield _taken(out)
         transcript.close()
         yield _taken(out)
 
-    async def _take_page(self, room: str, head: Head, first: int, take: Callable[[Caption], None]) -> None:
+    async def _take_some(self, room: str, head: Head, first: int, take: Callable[[Caption], None]) -> None:
         async with self._turn:
             started_s = time.perf_counter()
-            captions = await self._store.captions(room, first, min(first + _PAGE, head.segments))
+            captions = await self._store.captions(room, first, min(first + _CAPTIONS_PER_READ, head.segments))
             await self._check_epoch(room, head)
             for caption in captions:
                 take(caption)

@@ -85,7 +85,7 @@ class Conversation:
             self._spawn(self._end())
 
     def shut_down(self, fault: StreamdError) -> None:
-        """As `finish`, with no probability to resume."""
+        """As `finish`, with no way to resume."""
         self._resumable = False
         self.finish(fault)
         if self._link is None:
@@ -216,8 +216,8 @@ class Conversation:
         log.exception("stream %s failed", self.adapter.handle.id)
         return StreamdError("streamd failed, and its log has the cause; open a new stream")
 
-    def _spawn(self, job: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(job))
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
     def _give_up(self) -> None:

@@ -15,7 +15,7 @@ from streamd.errors import DeviceError
 from streamd.rooms.exports import Exporter
 from streamd.server import local_publisher
 from streamd.server.protocols.native import live as native
-from streamd.server.transport import ports, websocket
+from streamd.server.transport import exchange, websocket
 from streamd.server.transport.websocket import WebSocketLink
 
 AUDIO = pcm(spoken(FIRST))
@@ -36,13 +36,17 @@ async def daemon(tmp_path_factory):
 @pytest.fixture
 def links(monkeypatch):
     """The daemon's side of each WebSocket, with the count of bytes that it has parsed."""
-    parsed, parse = {}, WebSocketLink.parse
+    parsed, accept = {}, WebSocketLink.accept
 
-    def counted(link, data):
-        parsed[link] = parsed.get(link, 0) + len(data)
-        return parse(link, data)
+    def counted_accept(link, **options):
+        def counted(data):
+            parsed[link] = parsed.get(link, 0) + len(data)
+            parse(data)
 
-    monkeypatch.setattr(WebSocketLink, "parse", counted)
+        accept(link, **options)
+        parse, link.connection.data_received = link.connection.data_received, counted
+
+    monkeypatch.setattr(WebSocketLink, "accept", counted_accept)
     return parsed
 
 
@@ -112,13 +116,13 @@ async def test_pongs_do_not_pile_up_and_the_latest_ping_is_answered(daemon, link
 async def test_a_quiet_connection_is_pinged(daemon, monkeypatch):
     monkeypatch.setattr(websocket, "_PING_S", 0.01)
     reader, writer = await raw_socket(daemon, "/v1/rooms/quiet")
-    await reader.readuntil(b"\x89\x04\0\0\0\2")
+    await reader.readuntil(b"\x89\0" * 2)
     writer.close()
 
 
 async def test_head_builds_no_export_a_slow_one_is_whole_and_a_post_is_answered(daemon, monkeypatch):
     await converse(f"{daemon.url}?room=long", [pcm(spoken(FIRST, 2, SECOND)), END])
-    built, parts = [], Exporter._parts
+    built, parts = [], Exporter.parts
 
     async def slow_parts(*arguments):
         built.append(arguments)
@@ -126,8 +130,8 @@ async def test_head_builds_no_export_a_slow_one_is_whole_and_a_post_is_answered(
         async for part in parts(*arguments):
             yield part
 
-    monkeypatch.setattr(Exporter, "_parts", slow_parts)
-    monkeypatch.setattr(ports, "_HEAD_S", 2)
+    monkeypatch.setattr(Exporter, "parts", slow_parts)
+    monkeypatch.setattr(exchange, "HEAD_S", 2)
     async with httpx.AsyncClient(base_url=daemon.http, timeout=60, trust_env=False) as client:
         assert [(await client.head(f"/v1/rooms/{room}.txt")).status_code for room in ("long", "none")] == [200, 404]
         assert not built
@@ -137,7 +141,7 @@ async def test_head_builds_no_export_a_slow_one_is_whole_and_a_post_is_answered(
 
 
 async def test_a_request_that_never_comes_is_not_waited_for(daemon, monkeypatch):
-    monkeypatch.setattr(ports, "_HEAD_S", 0.1)
+    monkeypatch.setattr(exchange, "HEAD_S", 0.1)
     reader, writer = await asyncio.open_connection(*authority(daemon).split(":"))
     assert await reader.read() == b""
     writer.close()
@@ -150,7 +154,7 @@ async def test_a_request_that_never_comes_is_not_waited_for(daemon, monkeypatch)
         ("/v1/stream", HANDSHAKE[:2], 400),
         ("/nowhere", HANDSHAKE, 404),
         ("/healthz?" + "a&" * 2_000, [], 400),
-        ("/healthz?" + "a" * (ports.MAX_HEAD_BYTES + 5_000), [], 414),
+        ("/healthz?" + "a" * (exchange.MAX_HEAD_BYTES + 5_000), [], 414),
         ("/healthz", ["A: b"] * 2_000, 431),
     ],
     ids=["no upgrade", "no key", "no route", "parameters", "long", "headers"],

@@ -129,8 +129,8 @@ async def test_a_resume_can_repeat_1_024_finals(daemon):
 async def test_the_kernel_is_told_to_drop_a_peer_after_5_minutes(daemon, monkeypatch):
     timeouts_ms, opened = [], Ports.opened
 
-    def noted(listeners, transport):
-        opened(listeners, transport)
+    def noted(ports, transport):
+        opened(ports, transport)
         timeouts_ms.append(transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT))
 
     monkeypatch.setattr(Ports, "opened", noted)

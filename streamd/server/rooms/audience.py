@@ -19,7 +19,7 @@ from streamd.rooms.stores.contract import Deleted, News, Stirred, Store
 from streamd.server.rooms.viewer import KeyWithdrawnError, Rendering, State, Viewer
 from streamd.server.transport.websocket import broadcast
 
-_PAGE = 50
+_ENTRIES_PER_READ = 50
 _BEHIND_BYTES = 16_384
 _RETRY_S = 1
 _LOOK_S = 2
@@ -39,7 +39,7 @@ class Audience:
         self._changes = 0
         self._looks_begun = self._looks_taken = self._looks_short = 0
         self._stirred = asyncio.Event()
-        self._tasks = [asyncio.create_task(job) for job in (self._keep_looking(), self._keep_reporting())]
+        self._tasks = [asyncio.create_task(loop) for loop in (self._keep_looking(), self._keep_reporting())]
 
     def close(self) -> None:
         for task in self._tasks:
@@ -207,10 +207,10 @@ class Audience:
             self._report([viewer])
 
     async def _catch_up(self, viewer: Viewer) -> bool:
-        """Send a page. True if the viewer is then live."""
+        """Send some entries. True if the viewer is then live."""
         await viewer.link.drain()
         changes = self._changes
-        entries = await self._store.entries(self._room, viewer.seq, _PAGE)
+        entries = await self._store.entries(self._room, viewer.seq, _ENTRIES_PER_READ)
         if entries and viewer.salt is not None:
             self._check_keys([viewer], await self._store.head(self._room))
         for entry in entries:
@@ -220,7 +220,7 @@ class Audience:
             self._note(entry)
             if text := viewer.text(entry):
                 await viewer.link.send(text)
-        if len(entries) == _PAGE or changes != self._changes or viewer.fault:
+        if len(entries) == _ENTRIES_PER_READ or changes != self._changes or viewer.fault:
             return False
         self._live.add(viewer)
         while viewer.gaps:

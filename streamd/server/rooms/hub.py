@@ -166,7 +166,6 @@ class Hub:
 
     async def watch(self, link: WebSocketLink, room: str, wishes: Wishes, *, salt: str | None = None) -> None:
         """A viewer who came in by a key has the `salt` of that key, and stays only while the room has it too."""
-        link.ignore_input()
         if room not in self._audiences:
             self._audiences[room] = Audience(self.store, room, self._settings.model)
         audience, viewer = self._audiences[room], Viewer(link, wishes, salt)

@@ -1,31 +1,41 @@
 """The routes that show, list, correct, export, share and delete rooms."""
 
 import json
+import re
 import unicodedata
 from functools import partial
 from http import HTTPStatus
+from urllib.parse import quote
 
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from streamd.errors import ProtocolError, SettingsError
 from streamd.rooms import ledger
 from streamd.rooms.captions import Entry, Head
-from streamd.rooms.exports import KINDS, Exporter, Timeline
+from streamd.rooms.exports import Exporter, Timeline
 from streamd.server.access import Access, Needs
 from streamd.server.endpoints import Http, RefusedError, Socket
 from streamd.server.protocols.native.request import boolean, parse_json, whole_number
-from streamd.server.responses import respond
+from streamd.server.responses import headers_for, respond
 from streamd.server.rooms.viewer import State, Wishes
 from streamd.server.service import Service
 from streamd.server.sharing import share
 from streamd.server.transport.websocket import WebSocketLink
+from streamd.text.formats import Format
 
 MAX_CORRECTION_CHARACTERS = 2_000
 
+_KINDS: dict[str, tuple[Format, str]] = {
+    "txt": ("text", "text/plain"),
+    "md": ("md", "text/markdown"),
+    "json": ("json", "application/json"),
+    "srt": ("srt", "application/x-subrip"),
+    "vtt": ("vtt", "text/vtt"),
+}
 _ROOM = "/v1/rooms/{room:path}"
 _MAX_BODY_BYTES = 65_536
-_PAGE, _MOST_SEGMENTS, _MOST_ROOMS = 100, 500, 1_000
+_USUAL_COUNT, _MOST_SEGMENTS, _MOST_ROOMS = 100, 500, 1_000
 
 
 def room_routes(service: Service, access: Access) -> list[Http | Socket]:
@@ -33,7 +43,7 @@ def room_routes(service: Service, access: Access) -> list[Http | Socket]:
     return [
         Socket(_ROOM, rooms.watch, Needs.ROOM_KEY),
         Http("/v1/rooms", rooms.list_rooms),
-        *(Http(f"{_ROOM}.{suffix}", partial(rooms.export, suffix), needs=Needs.ROOM_KEY) for suffix in KINDS),
+        *(Http(f"{_ROOM}.{suffix}", partial(rooms.export, suffix), needs=Needs.ROOM_KEY) for suffix in _KINDS),
         Http(f"{_ROOM}/segments", rooms.segments, needs=Needs.ROOM_KEY),
         Http(f"{_ROOM}/segments/{{segment}}", rooms.correct, ["PATCH"]),
         Http("/v1/rooms/{rest:path}", rooms.unknown_export),
@@ -50,15 +60,15 @@ def _holes(head: Head) -> dict[str, int]:
     return {"holes": head.holes} if head.holes else {}
 
 
-def _page_length(request: Request, name: str, most: int) -> int:
-    length = whole_number(name, request.query_params.get(name) or str(_PAGE))
+def _count(request: Request, name: str, most: int) -> int:
+    length = whole_number(name, request.query_params.get(name) or str(_USUAL_COUNT))
     if not 1 <= length <= most:
         raise SettingsError(f"{name} must be from 1 to {most}")
     return length
 
 
 def _place_in_list(cursor: str) -> tuple[float, str]:
-    """A cursor is the last room of a page, in a form that needs no quoting in an address."""
+    """A cursor is the last room of an answer, in a form that needs no quoting in an address."""
     try:
         updated_at, name = cursor.split("_")
         return float(updated_at), bytes.fromhex(name).decode()
@@ -93,11 +103,11 @@ class _Rooms:
 
     async def watch(self, request: HTTPConnection, link: WebSocketLink) -> None:
         wishes = Wishes.parse(request.query_params)
-        link.accept()
+        link.accept(ignore_input=True)
         await self._hub.watch(link, request.path_params["room"], wishes, salt=getattr(request.state, "key_salt", None))
 
     async def list_rooms(self, request: Request) -> Response:
-        limit, found = _page_length(request, "limit", _MOST_ROOMS), await self._hub.rooms()
+        limit, found = _count(request, "limit", _MOST_ROOMS), await self._hub.rooms()
         if cursor := request.query_params.get("after"):
             place = _place_in_list(cursor)
             found = [each for each in found if (each.updated_at, each.name) < place]
@@ -114,7 +124,7 @@ class _Rooms:
 
     async def segments(self, request: Request) -> Response:
         room, query = request.path_params["room"], request.query_params
-        count, words = _page_length(request, "last", _MOST_SEGMENTS), boolean("words", query.get("words") or "true")
+        count, words = _count(request, "last", _MOST_SEGMENTS), boolean("words", query.get("words") or "true")
         head = await self._store.head(room)
         end = min(head.segments, whole_number("before", query.get("before") or str(head.segments)))
         captions = await self._store.captions(room, max(0, end - count), end)
@@ -129,10 +139,17 @@ class _Rooms:
 
     async def export(self, suffix: str, request: Request) -> Response:
         room, timeline = request.path_params["room"], Timeline.parse(request.query_params)
-        return await self._exporter.respond(room, suffix, timeline, with_body=request.method != "HEAD")
+        head = await self._store.head(room)
+        if not head.segments:
+            return respond(HTTPStatus.NOT_FOUND, "this room has no captions yet")
+        kind, media_type = _KINDS[suffix]
+        name = re.sub(r"[^\w -]+", "_", room)
+        headers = {**headers_for(media_type), "Content-Disposition": f"inline; filename*=UTF-8''{quote(name)}.{suffix}"}
+        with_body = request.method != "HEAD"
+        return StreamingResponse(self._exporter.parts(room, head, kind, timeline) if with_body else [], headers=headers)
 
     async def unknown_export(self, _: Request) -> Response:
-        return respond(HTTPStatus.NOT_FOUND, f"not found; a room's exports end in .{', .'.join(KINDS)}")
+        return respond(HTTPStatus.NOT_FOUND, f"not found; a room's exports end in .{', .'.join(_KINDS)}")
 
     async def delete(self, request: Request) -> Response:
         if await self._hub.delete(request.path_params["room"]):

@@ -8,11 +8,13 @@ flood is slowed down and never refused, and many floods together cost little mor
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
 
 _FREE_UNITS_PER_S = 1_000
 _SHARED_UNITS_PER_S = 20_000
 _TURN_UNITS = 200  # A shorter rest would be below the resolution of the loop's timers.
-_SLICE_BYTES = 4_096  # One read can hold tens of thousands of frames, and a slice holds 700 at most.
+SLICE_BYTES = 4_096  # The libraries parse all that they are given, and one read can hold tens of thousands of frames.
 
 
 class Budget:
@@ -45,57 +47,55 @@ class Allowance:
         return self._budget.spend(owed, now_s)
 
 
-class Inlet:
-    """Stands between a transport and its parser, and hands over what was read a slice at a time."""
+class Peer(asyncio.StreamReaderProtocol):
+    """One connection as a pair of streams. What arrived before it was lost can still be read."""
 
-    def __init__(self, transport: asyncio.Transport, budget: Budget, parse: Callable[[bytes], float]) -> None:
-        self.parse = parse
-        """Takes a slice, and returns the units of work that it caused."""
-        self._transport, self._allowance = transport, Allowance(budget)
-        self._unparsed, self._position = b"", 0
-        self._paused = False  # The parser's reader has asked for no more.
-        self._rest: asyncio.TimerHandle | None = None
+    def __init__(self, budget: Budget, opened: Callable[["Peer"], None]) -> None:
+        self._incoming, self._allowance = asyncio.StreamReader(SLICE_BYTES), Allowance(budget)
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def connected(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._outgoing, self.transport = writer, cast(asyncio.Transport, writer.transport)
+            opened(self)
+
+        super().__init__(self._incoming, connected)
 
     @property
-    def is_empty(self) -> bool:
-        return not self._unparsed
+    def is_connected(self) -> bool:
+        """Some event loops raise on any use of a transport that has closed."""
+        return not self.lost.done() and not self.transport.is_closing()
 
-    def received(self, data: bytes) -> None:
-        self._unparsed, self._position = self._unparsed[self._position :] + data, 0
-        self._feed()
+    async def read(self, most_bytes: int = SLICE_BYTES) -> bytes:
+        """Empty at the end."""
+        data = await self._incoming.read(most_bytes)
+        await self.spend(len(data) / SLICE_BYTES)
+        return data
 
-    def put_back(self, data: bytes) -> None:
-        """Return the end of the last slice, for the next parser to begin with."""
-        self._unparsed, self._position = data + self._unparsed[self._position :], 0
+    async def spend(self, units: float) -> None:
+        if rest_s := self._allowance.spend(units):
+            await asyncio.sleep(rest_s)
 
-    def pause_reading(self) -> None:
-        self._paused = True
-        self._stop_transport()
+    def write(self, data: bytes) -> None:
+        if self.is_connected:
+            self.transport.write(data)
 
-    def resume_reading(self) -> None:
-        if self._paused:
-            self._paused = False
-            asyncio.get_running_loop().call_soon(self._go_on)
+    async def drain(self) -> None:
+        """Wait while the client is behind."""
+        with suppress(ConnectionError):
+            await self._outgoing.drain()
 
-    def _feed(self) -> None:
-        while self._unparsed and not self._paused and not self._rest:
-            piece = self._unparsed[self._position : self._position + _SLICE_BYTES]
-            self._position += len(piece)
-            if self._position == len(self._unparsed):
-                self._unparsed, self._position = b"", 0
-            if rest_s := self._allowance.spend(len(piece) / _SLICE_BYTES + self.parse(piece)):
-                self._stop_transport()
-                self._rest = asyncio.get_running_loop().call_later(rest_s, self._end_rest)
+    def close(self) -> None:
+        """End the connection once what was written has been sent."""
+        if self.is_connected:
+            self.transport.close()
 
-    def _stop_transport(self) -> None:
-        if not self._transport.is_closing():
-            self._transport.pause_reading()
+    def abort(self) -> None:
+        if not self.lost.done():
+            self.transport.abort()
 
-    def _end_rest(self) -> None:
-        self._rest = None
-        self._go_on()
+    def eof_received(self) -> bool:
+        return False  # A client that has stopped sending has left.
 
-    def _go_on(self) -> None:
-        self._feed()
-        if not self._paused and not self._rest and not self._transport.is_closing():
-            self._transport.resume_reading()
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(None)  # Given an error, the reader would withhold what it has.
+        self.lost.set_result(None)

@@ -49,20 +49,20 @@ class Uploads:
         """Raises whatever can be known to be wrong before the upload waits for its turn."""
         try:
             await audio.open()
-            job, limit = Gathering(audio, options), self._service.settings.max_streams
+            gathering, limit = Gathering(audio, options), self._service.settings.max_streams
             if limit and audio.channels > limit:
                 raise SettingsError(f"multichannel needs {audio.channels} streams, and max_streams is {limit}")
             with suppress(CapacityError):
-                (await self._service.engine()).check(job.options)
-            yield job
+                (await self._service.engine()).check(gathering.options)
+            yield gathering
         finally:
             await audio.aclose()
 
-    async def run(self, request: Request, job: Gathering, tell: Tell | None = None) -> None:
-        """Fills `job.finals`. The work stops if the client goes away."""
-        await _while_connected(request, self._run(job, tell))
-        if job.fault:
-            raise job.fault
+    async def run(self, request: Request, gathering: Gathering, tell: Tell | None = None) -> None:
+        """Fills `gathering.finals`. The work stops if the client goes away."""
+        await _while_connected(request, self._run(gathering, tell))
+        if gathering.fault:
+            raise gathering.fault
 
     async def drain(self, limit_s: float) -> None:
         """Give the uploads that a shutdown has ended the time to be answered."""
@@ -71,20 +71,20 @@ class Uploads:
                 while self.count:
                     await asyncio.sleep(_RETRY_S)
 
-    async def _run(self, job: Gathering, tell: Tell | None) -> None:
+    async def _run(self, gathering: Gathering, tell: Tell | None) -> None:
         if self._turns is None:
             capacity = (await self._service.engine()).capacity
             # Half of the streams are left for live speech. Where admission goes by load, uploads yield to it anyway.
             least = 1 if self._service.settings.max_streams else _LEAST_TURNS
             self._turns = self._turns or asyncio.Semaphore(min(max(capacity // 2, least), _MOST_TURNS))
         async with self._turns:
-            conversation = await self._open(job)
-            await conversation.attach(UploadLink(job.audio, conversation.finish, tell))
+            conversation = await self._open(gathering)
+            await conversation.attach(UploadLink(gathering.audio, conversation.finish, tell))
 
-    async def _open(self, job: Gathering) -> Conversation:
+    async def _open(self, gathering: Gathering) -> Conversation:
         while True:
             with suppress(CapacityError):
-                return await self._service.open(job)
+                return await self._service.open(gathering)
             await asyncio.sleep(_RETRY_S)
 
 
