@@ -31,13 +31,13 @@ _this_thread = _Thread()
 _device_thread = ThreadPoolExecutor(1, "streamd-device", lambda: setattr(_this_thread, "drives_device", True))
 
 
-def on_device_thread(job: Callable[[], Result]) -> Result:
-    """Run `job` on the device's thread, and wait for it.
+def on_device_thread(work: Callable[[], Result]) -> Result:
+    """Run `work` on the device's thread, and wait for it.
 
     ONNX Runtime keeps a CUDA graph with the thread that captured it, and a capture fails if another thread uses the
     GPU meanwhile. So all the models of a process take turns on one thread.
     """
-    return job() if _this_thread.drives_device else _device_thread.submit(job).result()
+    return work() if _this_thread.drives_device else _device_thread.submit(work).result()
 
 
 def clear(device: str, address: int, size: int) -> None:

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 _OPSET = 20
 _IR_VERSION = 10
-_PAGE_BYTES = 65_536  # weights aligned to this can be mapped into memory on every system
+_ALIGNMENT = 65_536  # weights aligned to this can be mapped into memory on every system
 _INLINE_BYTES = 16_384
 
 Operand = str | NDArray[Any] | np.generic
@@ -55,7 +55,7 @@ class Graph:
             self._graph.initializer.append(numpy_helper.from_array(array, name))
             return name
         with self._weights.open("ab") as file:
-            file.write(bytes(-file.tell() % _PAGE_BYTES))
+            file.write(bytes(-file.tell() % _ALIGNMENT))
             place = {"location": self._weights.name, "offset": file.tell(), "length": array.nbytes}
             file.write(array.data)
         tensor = self._graph.initializer.add(

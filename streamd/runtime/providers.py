@@ -114,9 +114,9 @@ class Runtime:
         """Of a GPU, only what is free now, because another model or program may share it."""
         return nvidia.free_memory_bytes() if self.on_gpu else psutil.virtual_memory().total
 
-    def in_turn(self, job: Callable[[], Result]) -> Result:
-        """Run a job of several replays with nothing between them, because each overwrites the outputs of its last."""
-        return on_device_thread(job) if self.fixed_shapes else job()
+    def in_turn(self, work: Callable[[], Result]) -> Result:
+        """Run several replays with nothing between them, because each overwrites the outputs of its last."""
+        return on_device_thread(work) if self.fixed_shapes else work()
 
     def encoder(
         self, graph: Path, profile: Mapping[str, Range], *, half: bool = False, captured: bool = True

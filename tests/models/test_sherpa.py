@@ -15,11 +15,11 @@ from streamd import load_settings
 from streamd.audio import fbank
 from streamd.errors import ModelError, SettingsError
 from streamd.measure.local_daemon import local_daemon
-from streamd.models.sherpa.diagnostics import SherpaOnnx
 from streamd.models.contract import Chunk, Guidance
+from streamd.models.sherpa.diagnostics import SherpaOnnx
 from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
 from streamd.models.sherpa.model import Transducer
-from streamd.models.sherpa.terms import Spellings, TermBoost
+from streamd.models.streaming.boosting import Spellings, TermBoost
 from streamd.runtime.pools import FRESH, StatePool
 from streamd.runtime.providers import Runtime
 

@@ -11,7 +11,7 @@ import pytest
 from support import RATE, cut, said, silence, speech, words
 
 from streamd.models.contract import Chunk, Guidance
-from streamd.models.whisper.glossary import Glossary
+from streamd.models.streaming.glossary import Glossary
 
 NAME = ("Kathryn Smyth",)
 ALPHABETS = {"latin": string.ascii_lowercase + "   ", "chinese": [chr(code) for code in range(0x4E00, 0x9000)]}

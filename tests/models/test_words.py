@@ -3,14 +3,14 @@ import pytest
 
 from streamd.audio.mel import LogMel
 from streamd.models.contract import Guidance, Piece
+from streamd.models.streaming import timing
 from streamd.models.streaming.words import Token, split_words
-from streamd.models.whisper import timing
-from streamd.models.whisper.language import LanguageJudge
+from streamd.models.streaming.writing import Writer
+from streamd.models.whisper.decoding.language import LanguageJudge
+from streamd.models.whisper.decoding.search import Search
 from streamd.models.whisper.requests import Prediction
-from streamd.models.whisper.search import Search
 from streamd.models.whisper.tuning import Tuning
-from streamd.models.whisper.window import Window
-from streamd.models.whisper.writing import Writer
+from streamd.models.whisper.window import PaddedWindow
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_tokens_group_into_whole_words(pieces, expected):
 
 @pytest.mark.parametrize(("stride", "expected"), [(0, 2), (20, 10)])
 def test_a_loop_is_the_same_words_for_the_same_audio(loaded, stride, expected):
-    vocabulary, window = loaded.model.vocabulary, Window(LogMel(80), 1500, Tuning())
+    vocabulary, window = loaded.model.vocabulary, PaddedWindow(LogMel(80), 1500, Tuning())
     window.append(np.zeros(80_000, np.float32), np.ones(80_000, np.float32))
     tokens = vocabulary.encode("go on " * 5)
     search = Search(vocabulary, Tuning(), window, [0], [], 0, closes=True, max_tokens=448)
@@ -91,14 +91,14 @@ def test_chinese_keeps_to_one_script_across_updates(guidance, expected):
 
 @pytest.mark.parametrize(("late", "is_kept"), [("%", True), ("°", True), (".", False)])
 def test_a_symbol_that_comes_after_its_word_has_settled_is_kept(late, is_kept):
-    window = Window(LogMel(80), 1500, Tuning())
+    window = PaddedWindow(LogMel(80), 1500, Tuning())
     (piece,) = timing.pieces(split_words([Token(0, late.encode(), 1, 0, 0)]), window, 0, None)
     assert (piece is not None) == is_kept
 
 
 @pytest.mark.parametrize(("step_s", "most_rows"), [(1.6, 110), (2.5, 100)])
 def test_long_live_steps_encode_each_second_about_twice(step_s, most_rows):
-    window, rows, samples = Window(LogMel(80), 1500, Tuning()), [], np.zeros(int(step_s * 16_000), np.float32)
+    window, rows, samples = PaddedWindow(LogMel(80), 1500, Tuning()), [], np.zeros(int(step_s * 16_000), np.float32)
     for _ in range(5):
         window.append(samples, samples + 1, live=True)
         rows.append(window.encode(deep=False).rows)

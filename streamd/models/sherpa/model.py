@@ -18,7 +18,7 @@ from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
 from streamd.models.sherpa.graphs import Graphs, Joined
 from streamd.models.sherpa.languages import stated_languages, unwritable_languages
 from streamd.models.sherpa.layout import read_layout
-from streamd.models.sherpa.terms import Spellings, TermBoost
+from streamd.models.streaming.boosting import Spellings, TermBoost
 from streamd.models.streaming.words import Token, split_words
 from streamd.models.vad.voicing import Voicing
 from streamd.runtime.providers import Runtime

@@ -1,1 +1,1 @@
-"""What every model needs that streams by encoding its newest audio again."""
+"""What every model needs that streams by encoding its newest audio again, whatever the length of its positions."""

@@ -18,8 +18,8 @@ class Token(NamedTuple):
     id: int
     piece: bytes
     probability: float
-    peak: int  # where the model heard it, in the model's own units
-    start: int  # where a word that it opens begins
+    peak: int  # Where the model heard it, in the model's own units.
+    start: int  # Where a word that it opens begins.
 
 
 @dataclass(frozen=True)

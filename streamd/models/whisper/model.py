@@ -9,20 +9,20 @@ from streamd.audio.mel import Features, LogMel, PlannedFeatures
 from streamd.errors import SettingsError
 from streamd.models.contract import Chunk, Guidance, Model, Threading, Update, language_code
 from streamd.models.diagnostics import Diagnostics
+from streamd.models.streaming.batching import run_together
+from streamd.models.streaming.recovery import Recovery
 from streamd.models.whisper.backends import load_backend
 from streamd.models.whisper.checkpoint import Checkpoint
-from streamd.models.whisper.hypothesis import MAX_PROMPT_TOKENS, Hypothesis
-from streamd.models.whisper.language import Language
-from streamd.models.whisper.recogniser import Recogniser
-from streamd.models.whisper.recovery import Recovery
+from streamd.models.whisper.decoding.hypothesis import MAX_PROMPT_TOKENS, Hypothesis
+from streamd.models.whisper.decoding.language import Language
+from streamd.models.whisper.decoding.recogniser import Recogniser
+from streamd.models.whisper.decoding.terms import Terms
+from streamd.models.whisper.decoding.transcriber import Transcriber
+from streamd.models.whisper.decoding.translator import Translator
 from streamd.models.whisper.requests import Decode, Encode, Kernels, Precision, Prediction
-from streamd.models.whisper.terms import Terms
-from streamd.models.whisper.transcriber import Transcriber
-from streamd.models.whisper.translator import Translator
 from streamd.models.whisper.tuning import CAUTIOUS, MEASURED, Tuning
 from streamd.models.whisper.vocabulary import Task, Vocabulary
-from streamd.models.whisper.window import Window, audio_cells
-from streamd.models.whisper.writing import Writer
+from streamd.models.whisper.window import PaddedWindow, audio_cells
 from streamd.runtime.providers import Runtime
 
 log = logging.getLogger(__name__)
@@ -77,16 +77,16 @@ class Whisper(Model[State]):
 
     def open(self, slot: int, guidance: Guidance) -> State:
         checkpoint, vocabulary, tuning = self.checkpoint, self.vocabulary, self.tuning
-        codes, prompt = list(self.languages), vocabulary.encode(guidance.prompt)
+        codes = list(self.languages)
         language = Language(codes[0] if len(codes) == 1 else language_code(guidance.language), codes)
-        window = Window(LogMel(checkpoint.mel_bins, self.features), checkpoint.encoder.positions, tuning)
+        window = PaddedWindow(LogMel(checkpoint.mel_bins, self.features), checkpoint.encoder.positions, tuning)
         recogniser = Recogniser(
             vocabulary,
             tuning,
             Task.TRANSLATE if guidance.translate else Task.TRANSCRIBE,
             checkpoint.decoder.positions,
             window,
-            Hypothesis(vocabulary, tuning, window, prompt, Writer(guidance)),
+            Hypothesis(vocabulary, tuning, window, guidance),
             Recovery(window),
             language,
             Terms(guidance.terms, vocabulary),
@@ -106,25 +106,14 @@ class Whisper(Model[State]):
         return WhisperDiagnostics(self)
 
     def retune(self, state: State, guidance: Guidance) -> None:
-        state.retune(guidance)
+        state.recogniser.retune(guidance)
 
     def move(self, state: State, slot: int) -> None:
         state.move(slot)
 
     def step(self, batch: Sequence[tuple[State, Chunk]], threads: int = 1) -> list[Update]:
         routines = {state.slot: state.step(chunk) for state, chunk in batch}
-        requests: dict[int, Encode | Decode] = {}
-        updates: dict[int, Update] = {}
-        answers: Sequence[tuple[int, list[Prediction] | None]] = [(slot, None) for slot in routines]
-        while answers:
-            for slot, answer in answers:
-                try:
-                    requests[slot] = next(routines[slot]) if answer is None else routines[slot].send(answer)
-                except StopIteration as finished:
-                    updates[slot] = finished.value
-                    requests.pop(slot, None)
-            answers = self._answer(list(requests.items()), threads) if requests else []
-        return [updates[state.slot] for state, _ in batch]
+        return run_together(routines, lambda requests: self._answer(requests, threads))
 
     def _answer(
         self, requests: Sequence[tuple[int, Encode | Decode]], threads: int

@@ -13,7 +13,7 @@ from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.requests import Decode, Encode
 from streamd.models.whisper.tuning import POSITION_SAMPLES
-from streamd.models.whisper.window import Window
+from streamd.models.whisper.window import PaddedWindow
 from streamd.runtime.cache import built_folder, fingerprint
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def disagreement(model: Whisper, samples: Floats, text: str, cache_dir: Path) ->
     The model need not know the text's language. This overwrites slot 0.
     """
     checkpoint, vocabulary = model.checkpoint, model.vocabulary
-    window = Window(LogMel(checkpoint.mel_bins, model.features), checkpoint.encoder.positions, model.tuning)
+    window = PaddedWindow(LogMel(checkpoint.mel_bins, model.features), checkpoint.encoder.positions, model.tuning)
     window.append(heard := samples[: window.capacity * POSITION_SAMPLES], np.ones_like(heard))
     audio = window.encode(deep=True)
     words = [word.encode() for word in re.findall(r" \w+|\S", f" {text}")]

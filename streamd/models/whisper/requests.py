@@ -1,4 +1,4 @@
-"""What a stream's decoding logic asks of a back end. Cells and pages are counted within the stream's slot."""
+"""What a stream's decoding logic asks of a back end. Cells and KV pages are counted within the stream's slot."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 Kernels = Literal["auto", "fused", "onnx"]
 
 PAGE_CELLS = 16
-"""A cell holds one position's keys and values for every layer. State is read by the page."""
+"""A cell holds one position's keys and values for every layer. State is read by the KV page."""
 
 MASKED = -30_000.0
 """An attention bias that hides a cell, and that half precision can hold."""
@@ -31,7 +31,7 @@ def pages_for(cells: int) -> int:
 
 
 class View(NamedTuple):
-    """The audio cells that attention may see: pages, and a bias for each of their cells."""
+    """The audio cells that attention may see: KV pages, and a bias for each of their cells."""
 
     pages: Ints
     bias: Floats

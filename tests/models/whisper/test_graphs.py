@@ -16,7 +16,7 @@ from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.requests import MAX_ASKED, PAGE_CELLS, STEM_FRAMES, Decode, Encode, View
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
-from streamd.models.whisper.window import Window
+from streamd.models.whisper.window import PaddedWindow
 from streamd.runtime.providers import Runtime
 
 REFERENCE = np.load(FIXTURES / "whisper_reference.npz")
@@ -51,7 +51,7 @@ def test_float_graphs_give_the_tokens_of_transformers(size, cache_dir):
     model = whisper(f"openai/whisper-{size}", cache_dir, "float32", fold_run=0)
     for seconds in (3, 30):
         samples = np.concatenate([speech("sample")[: seconds * RATE], silence(0.1)])
-        window = Window(LogMel(80), 1500, model.tuning)
+        window = PaddedWindow(LogMel(80), 1500, model.tuning)
         window.append(samples, np.ones_like(samples))
         model.backend.encode([(0, window.encode(deep=True))])
         tokens, cached = model.vocabulary.opening("en"), 0
@@ -138,7 +138,7 @@ def test_each_slot_keeps_its_own_state(tiny):
 
 
 def test_asked_probabilities_belong_to_their_own_rows(tiny):
-    window, samples = Window(LogMel(80), 1500, tiny.tuning), speech("sentence")
+    window, samples = PaddedWindow(LogMel(80), 1500, tiny.tuning), speech("sentence")
     window.append(samples, np.ones_like(samples))
     request, tokens = window.encode(deep=True), tiny.vocabulary.opening("en")
     tiny.backend.encode([(slot, request) for slot in range(3)])

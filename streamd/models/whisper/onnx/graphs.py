@@ -1,7 +1,7 @@
 """Builds Whisper's three graphs from a checkpoint.
 
 A row is one encoder position or one token. Rows name their own positions and cells, and read older
-cells through a page table, so the same graphs serve a whole window, a frozen past and any batch.
+cells through a table of KV pages, so the same graphs serve a whole window, a frozen past and any batch.
 """
 
 from itertools import pairwise
@@ -88,7 +88,7 @@ def _store(g: Layers) -> None:
 
 def _causal_bias(g: Layers, positions: str, pages: str) -> str:
     """A row sees the cached tokens before the first row, and the rows up to itself."""
-    # A stream's token pages are consecutive. Counting from them needs no Shape node, which would run on the CPU.
+    # A stream's KV pages of tokens are consecutive. Counting from them avoids a Shape node, which runs on the CPU.
     numbers = g("Unsqueeze", g("Sub", pages, g("Slice", pages, ints(0), ints(1), ints(1))), ints(2))
     cached = g("Flatten", g("Add", g("Mul", numbers, np.int64(PAGE_CELLS)), ints(*range(PAGE_CELLS))))
     stale = g("GreaterOrEqual", cached, g("Slice", positions, ints(0), ints(1), ints(1)))

@@ -23,7 +23,7 @@ def pool_name(kind: str, layer: int) -> str:
 
 
 def blocks_per_page(stack: Stack) -> int:
-    """A pool is [pages * blocks, PAGE_CELLS, head_width]: a page has a block of keys and one of values per head.
+    """A pool is [pages * blocks, PAGE_CELLS, head_width]: a KV page has a block of keys and one of values per head.
 
     Each layer has a pool of its own. One for them all would outgrow the 32 bits with which GPU kernels count.
     """
@@ -106,7 +106,7 @@ class Layers(Graph):
         return self.input(pool_name(kind, layer), self.pool_dtype, [f"{kind}_blocks", PAGE_CELLS, stack.head_width])
 
     def page_blocks(self, pages: str, stack: Stack) -> list[str]:
-        """The blocks of the pages' keys, and those of their values, each [batch, heads, pages]."""
+        """The blocks of the KV pages' keys, and those of their values, each [batch, heads, pages]."""
         first = self("Unsqueeze", self("Mul", pages, np.int64(blocks_per_page(stack))), ints(1))
         return [self("Add", first, heads[:, None]) for heads in np.arange(blocks_per_page(stack)).reshape(2, -1)]
 

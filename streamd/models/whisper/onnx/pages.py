@@ -1,4 +1,4 @@
-"""Every stream's keys and values, in pools of pages on the device."""
+"""Every stream's keys and values, in pools of KV pages on the device."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ Kind = Literal["encoder", "cross", "decoder"]
 
 # Attention multiplies a hidden cell by zero, which does not hide a NaN. So streams never read what others can write.
 EMPTY_PAGE = 0
-"""It pads page tables, and is never written."""
+"""It pads tables of KV pages, and is never written."""
 
 SPARE_PAGE = 1
 """It takes the rows that are padding or are not kept, and is never read."""

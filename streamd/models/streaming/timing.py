@@ -1,34 +1,32 @@
-"""Where words lie in the audio, and so where a window may be cut. All in positions, 50 to the second."""
+"""Where words lie in the audio, and so where a window may be cut."""
 
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
 from streamd.models.contract import Piece
+from streamd.models.streaming.window import Window
 from streamd.models.streaming.words import TokenWord
-from streamd.models.whisper.tuning import POSITION_SAMPLES, Tuning
-from streamd.models.whisper.window import Window
 from streamd.text.sentences import CLAUSE_MARKS, SENTENCE_MARKS
 
-MAX_WINDOW_TOKENS = 120
-
-_WORD_TAIL = 25  # A word seldom lasts longer than this after its last token's peak.
-_SHORTEST_WORD = 2
+WORD_TAIL_MS = 500  # A word seldom lasts longer than this after its last token's peak.
+_SHORTEST_WORD_MS = 40
 _ECHO_CONFIDENCE = 0.6
 
-_CUT_CHOICE = 200  # A restart may keep this much more than the least, to get a better cut.
-_CUT_REACH = 12  # A cut lies at most this far before the next word.
-# A cut's merit is counted in positions of pause.
-_MOST_PAUSE_MERIT = 20
-_SENTENCE_MERIT = 20
-_CLAUSE_MERIT = 8
+_CUT_CHOICE_MS = 4_000  # A restart may keep this much more than the least, to get a better cut.
+_CUT_REACH_MS = 240  # A cut lies at most this far before the next word.
+_CUT_MARGIN_MS = 40  # It lies at least this far after the last word's peak, and at most this far into the next.
+# A cut's merit is counted as a length of pause.
+_MOST_PAUSE_MERIT_MS = 400
+_SENTENCE_MERIT_MS = 400
+_CLAUSE_MERIT_MS = 160
 _SHORTFALL_COST = 0.5  # For each position that it keeps too little.
 _KEEPING_COST = 0.03  # For each position that must be encoded again.
 
 
 def word_end(word: TokenWord, following: TokenWord | None, window: Window) -> int:
     """The latest that `word` can end."""
-    return min(following.start if following else window.end, word.last_peak + _WORD_TAIL)
+    return min(following.start if following else window.end, word.last_peak + window.span(WORD_TAIL_MS))
 
 
 def _is_echo(word: TokenWord, previous: TokenWord | None) -> bool:
@@ -46,40 +44,44 @@ def _is_written(word: TokenWord) -> bool:
 def pieces(words: Sequence[TokenWord], window: Window, floor: int, last: TokenWord | None) -> list[Piece | None]:
     """Each word after `last` with its times, from `floor` on; None for an echo, or punctuation whose word is out."""
     timed: list[Piece | None] = []
-    end = floor
+    end, size = floor, window.position_samples
     for previous, word, following in zip([last, *words], words, [*words[1:], None], strict=False):
         if _is_echo(word, previous) or not _is_written(word):
             timed.append(None)
             continue
         start, limit = min(max(end, word.start), window.end), word_end(word, following, window)
         voiced = window.voiced(start, limit)
-        end = max(min(start + _SHORTEST_WORD, window.end), int(voiced[-1]) + 1 if len(voiced) else limit)
-        timed.append(Piece(word.text, start * POSITION_SAMPLES, end * POSITION_SAMPLES, word.confidence))
+        end = max(
+            min(start + window.span(_SHORTEST_WORD_MS), window.end), int(voiced[-1]) + 1 if len(voiced) else limit
+        )
+        timed.append(Piece(word.text, start * size, end * size, word.confidence))
     return timed
 
 
-def _mark_merit(word: TokenWord) -> int:
+def _mark_merit_ms(word: TokenWord) -> int:
     if word.text.endswith(SENTENCE_MARKS):
-        return _SENTENCE_MERIT
-    return _CLAUSE_MERIT if word.text.endswith(CLAUSE_MARKS) else 0
+        return _SENTENCE_MERIT_MS
+    return _CLAUSE_MERIT_MS if word.text.endswith(CLAUSE_MARKS) else 0
 
 
 def best_cut(
-    settled: Sequence[TokenWord], after: Sequence[TokenWord], window: Window, tuning: Tuning, earliest: int
+    settled: Sequence[TokenWord], after: Sequence[TokenWord], window: Window, earliest: int, most_kept: int
 ) -> tuple[int, int] | None:
     """Where to restart a window, and how many settled tokens lie after that. Pauses and sentence ends are best."""
-    latest = window.end - tuning.keep
-    earliest = max(earliest, latest - _CUT_CHOICE, window.start)
+    span = window.span
+    latest, margin = window.end - span(window.pacing.keep_ms), span(_CUT_MARGIN_MS)
+    earliest = max(earliest, latest - span(_CUT_CHOICE_MS), window.start)
     kept = sum(len(word.tokens) for word in settled)
     choices = []
     for word, following in pairwise([*settled, *after[:1]]):
         kept -= len(word.tokens)
         peak, start = word.last_peak, following.start
-        if start > earliest and kept <= MAX_WINDOW_TOKENS // 2:
+        if start > earliest and kept <= most_kept:
             pause = max(0, start - peak) - len(window.voiced(peak, start))
             cost = _SHORTFALL_COST * max(0, start - latest) + _KEEPING_COST * (window.end - start)
-            merit = min(pause, _MOST_PAUSE_MERIT) + _mark_merit(word) - cost
-            choices.append((merit, max(peak + 2, start - _CUT_REACH), max(peak + 3, start + 2), kept))
+            merit = min(pause, span(_MOST_PAUSE_MERIT_MS)) + span(_mark_merit_ms(word)) - cost
+            first, last = max(peak + margin, start - span(_CUT_REACH_MS)), max(peak + 1, start) + margin
+            choices.append((merit, first, last, kept))
     if not choices:
         return None
     _, first, last, kept = max(choices)

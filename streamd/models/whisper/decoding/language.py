@@ -49,10 +49,8 @@ class LanguageJudge:
 
     def weigh(self, probabilities: Floats, speech_s: float, *, last_call: bool) -> Ruling:
         weight = min(speech_s, _ENOUGH_S) / _ENOUGH_S
-        guess, priors = (
-            (probabilities.astype(float) + 1e-12) / (probabilities.sum() + 1e-12),
-            self._heard + self._priors,
-        )
+        guess = (probabilities.astype(float) + 1e-12) / (probabilities.sum() + 1e-12)
+        priors = self._heard + self._priors
         odds = guess ** (_LEAST_POWER + (_MOST_POWER - _LEAST_POWER) * weight) * priors
         best, usual = odds.argmax(), priors.argmax()
         decided = last_call or speech_s >= _ENOUGH_S or (speech_s >= _SOONEST_S and odds[best] >= _SURE * odds.sum())
@@ -67,7 +65,7 @@ class LanguageJudge:
 
 class Choice(Enum):
     GIVEN = auto()  # The stream named its language.
-    LISTENING = auto()  # The language of the newest speech is not decided yet.
+    OPEN = auto()  # The language of the newest speech is not decided yet.
     DECIDED = auto()
 
 
@@ -76,18 +74,18 @@ class Language:
 
     def __init__(self, asked: str, languages: Sequence[str]) -> None:
         self.judge = LanguageJudge(languages)
-        self.choice = Choice.LISTENING if asked == "auto" else Choice.GIVEN
+        self.choice = Choice.OPEN if asked == "auto" else Choice.GIVEN
         self.code = "en" if asked == "auto" else asked
-        self.listen_from = 0  # The position at which the undecided speech began.
+        self.open_from = 0  # The position at which the undecided speech began.
         self.is_mixed = False  # Whether that speech seemed to hold two languages.
 
     @property
     def is_open(self) -> bool:
-        return self.choice is Choice.LISTENING
+        return self.choice is Choice.OPEN
 
-    def listen(self, position: int) -> None:
+    def reopen(self, position: int) -> None:
         if self.choice is not Choice.GIVEN:
-            self.choice, self.listen_from = Choice.LISTENING, position
+            self.choice, self.open_from = Choice.OPEN, position
 
     def follow(self, verdict: Ruling, probabilities: Floats) -> bool:
         """Take the verdict on the undecided speech, and return whether the language has changed."""

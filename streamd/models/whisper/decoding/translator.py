@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from streamd.models.contract import Chunk, Guidance, Update
-from streamd.models.whisper.recogniser import Recogniser
+from streamd.models.contract import Chunk, Update
+from streamd.models.whisper.decoding.recogniser import Recogniser
 from streamd.models.whisper.requests import Routine
 from streamd.models.whisper.tuning import SECOND
 
@@ -15,18 +15,14 @@ class Translator:
     """The state of one stream. It gives no tentative words."""
 
     def __init__(self, slot: int, recogniser: Recogniser) -> None:
-        self.slot = slot
-        self._recogniser = recogniser
-
-    def retune(self, guidance: Guidance) -> None:
-        self._recogniser.retune(guidance)
+        self.slot, self.recogniser = slot, recogniser
 
     def move(self, slot: int) -> None:
         """Nothing is kept in a slot between segments."""
         self.slot = slot
 
     def step(self, chunk: Chunk) -> Routine[Update]:
-        recogniser, window = self._recogniser, self._recogniser.window
+        recogniser, window = self.recogniser, self.recogniser.window
         recogniser.append(replace(chunk, live=False))
         while window.end - window.start > window.capacity:
             latest = min(window.start + window.capacity, window.end - _SHORTEST_REST)
@@ -36,6 +32,6 @@ class Translator:
         return Update(recogniser.hand_out(), [], "en")
 
     def _translate(self, end: int) -> Routine[None]:
-        yield from self._recogniser.hear_until(end)
+        yield from self.recogniser.hear_until(end)
         # Given its last translation, Whisper is apt to repeat it or to leave out what is like it.
-        self._recogniser.begin(end, forget=True)
+        self.recogniser.begin(end, forget=True)

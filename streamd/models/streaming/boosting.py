@@ -1,4 +1,4 @@
-"""Favours a stream's terms in greedy search.
+"""Favours a stream's terms in a transducer's greedy search.
 
 The model alone decides whether a frame gives a token. If it does, a token that begins or continues a term competes
 with a raised probability. So a term can replace what sounds like it, and is never written where nothing was said.

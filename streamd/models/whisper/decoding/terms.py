@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Indel
 
+from streamd.models.streaming.glossary import TRIALS, Glossary, SpeltTerm
 from streamd.models.streaming.words import Token, TokenWord, is_spoken, split_words
-from streamd.models.whisper.glossary import TRIALS, Glossary, Spelling
-from streamd.models.whisper.requests import Decode, Ints, Routine
-from streamd.models.whisper.search import Search
+from streamd.models.whisper.decoding.asked import Asked
+from streamd.models.whisper.decoding.search import Search
+from streamd.models.whisper.requests import Decode, Routine
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.text.letters import letters_of
 from streamd.text.scripts import joint
@@ -47,7 +48,7 @@ def _inside_sentence(search: Search, start: int) -> bool:
     return bool(before) and not ends_sentence(TokenWord(before).text)
 
 
-def _favour(term: Spelling, search: Search, start: int, end: int) -> float:
+def _favour(term: SpeltTerm, search: Search, start: int, end: int) -> float:
     """How much less likely a term may be than the tokens found from `start` to `end`."""
     heard = TokenWord(search.found[start:end])
     letters, text = heard.letters, heard.text.strip()
@@ -72,31 +73,23 @@ class Terms:
         self._terms, self._vocabulary = terms, vocabulary
 
     @cached_property
-    def _glossary(self) -> Glossary:
+    def glossary(self) -> Glossary:
         return Glossary(self._terms, self._vocabulary)
 
-    @property
-    def asked(self) -> Ints:
-        """The tokens whose probabilities the search must ask for. The vocabulary's `marks` come last."""
-        return self._glossary.asked
+    @cached_property
+    def asked(self) -> Asked:
+        return Asked(self.glossary, self._vocabulary.marks)
 
     def corrects(self, former: "Terms", text: str) -> bool:
         """Whether `text` holds one of the former terms, which a new one that is spelt like it has replaced."""
         old, text = set(former._terms), text.casefold()
         withdrawn = (term for term in old.difference(self._terms) if (joint(term, term) + term).casefold() in text)
-        glossary = self._glossary
+        glossary = self.glossary
         return any(glossary.terms[at] not in old for term in withdrawn for _, at in glossary.alike(letters_of(term)))
-
-    def keep_whole(self, words: Sequence[TokenWord], count: int) -> int:
-        """The most words, up to `count`, that can settle without splitting a term."""
-        least = max(0, count - self._glossary.most_words)
-        while least < count < len(words) and self._glossary.joins(words[count - 1].letters, words[count].letters):
-            count -= 1
-        return count
 
     def favour(self, search: Search) -> Routine[list[Token]]:
         """The tokens that a finished search found, with terms in the places where they fit."""
-        if not self._glossary.terms:
+        if not self.glossary.terms:
             return search.found
         swaps: dict[int, _Swap] = {}
         for start, ends in self._places(search.found):
@@ -117,7 +110,7 @@ class Terms:
         """Each token at which a term could start, with those at which it could then end."""
         words, start = split_words(found), 0
         for index, word in enumerate(words):
-            yield start, list(self._ends(words[index : index + self._glossary.most_words], start))
+            yield start, list(self._ends(words[index : index + self.glossary.most_words], start))
             start += len(word.tokens)
             # Whisper may write "," for a spoken "comma". The next word is needed to show that a term fits there.
             if start < len(found) and word.letters and not is_spoken(word.tokens[-1].piece):
@@ -135,14 +128,14 @@ class Terms:
             yield start + last + 1
             start += len(word.tokens)
 
-    def _suggested(self, search: Search, start: int, ends: Sequence[int]) -> list[Spelling]:
+    def _suggested(self, search: Search, start: int, ends: Sequence[int]) -> list[SpeltTerm]:
         """The few terms that are worth a call of the decoder here."""
         if not ends:
             return []
-        glossary, found = self._glossary, search.found
+        glossary, found = self.glossary, search.found
         spans = [TokenWord(found[start:end]) for end in ends]
         indices = {index for span in spans for _, index in glossary.alike(span.letters)}
-        indices.update(glossary.runners_up(found[start : ends[-1]], search.predictions[start : ends[-1]]))
+        indices.update(self.asked.runners_up(found[start : ends[-1]], search.predictions[start : ends[-1]]))
         hopes = []
         for index in indices:
             term = glossary.spelling(index, spans[0].text.lstrip()[:1].isupper())
@@ -155,13 +148,13 @@ class Terms:
                 hopes.append((self._hope(plain, search, start, spans), plain))
         return [term for hope, term in sorted(hopes, reverse=True)[:TRIALS] if hope > 0]
 
-    def _hope(self, term: Spelling, search: Search, start: int, spans: Sequence[TokenWord]) -> float:
-        """The most merit that a trial could find, from the probabilities up to the term's first unheard token."""
+    def _hope(self, term: SpeltTerm, search: Search, start: int, spans: Sequence[TokenWord]) -> float:
+        """The most merit that a trial could find, judging by the term's tokens up to the first that was not heard."""
         likelihood = 0.0
         for token, heard, prediction in zip(
             term.tokens, search.found[start:], search.predictions[start:], strict=False
         ):
-            likelihood += _log(self._glossary.probability_of(token, prediction))
+            likelihood += _log(self.asked.probability_of(token, prediction))
             if token != heard.id:
                 break
         alike = max(spans, key=lambda span: Indel.normalized_similarity(span.letters, term.letters))
@@ -171,7 +164,7 @@ class Terms:
             - sum(_log(token.probability) for token in alike.tokens)
         )
 
-    def _try(self, term: Spelling, search: Search, start: int, ends: Sequence[int]) -> Routine[_Swap | None]:
+    def _try(self, term: SpeltTerm, search: Search, start: int, ends: Sequence[int]) -> Routine[_Swap | None]:
         """Feed the term in place of the token at `start`, and find the words that it would best replace."""
         found, cached = search.found, len(search.forced) + start - 1
         if cached + len(term.tokens) >= search.max_tokens:

@@ -9,7 +9,7 @@ from streamd.models.streaming.words import Token, is_spoken
 from streamd.models.whisper.requests import Decode, Ints, Prediction, Routine
 from streamd.models.whisper.tuning import Tuning
 from streamd.models.whisper.vocabulary import Vocabulary
-from streamd.models.whisper.window import Window
+from streamd.models.whisper.window import PaddedWindow
 
 _PEAK_LAG = 3  # A word starts this many positions before its first peak, as measured against forced alignments.
 _WORD = 20  # A word may last this many positions after its token's peak.
@@ -35,7 +35,7 @@ class Search:
 
     vocabulary: Vocabulary
     tuning: Tuning
-    window: Window
+    window: PaddedWindow
     forced: list[int]
     settled: Sequence[Token]
     since: int  # the position up to which speech is accounted for
@@ -99,9 +99,7 @@ class Search:
         token = Token(prediction.token, piece, prediction.probability, peak, min(peak, window.end) - _PEAK_LAG)
         has_words = any(is_spoken(each.piece) for each in self.found)
         # Where a sound follows the words, the text ends. Whether it opens with one is for the gate to judge.
-        ending = (
-            max(prediction.end_probability, prediction.sound_probability) if has_words else prediction.end_probability
-        )
+        ending = max(prediction.end_probability, prediction.sound_probability if has_words else 0)
         if ending > prediction.probability:
             token = token._replace(probability=prediction.probability / max(1 - prediction.end_probability, 1e-6))
             if not (self.in_order and self._speech_remains(token)):

@@ -4,24 +4,23 @@ import math
 from dataclasses import dataclass, field
 
 from streamd.models.contract import Chunk, Guidance, Piece
+from streamd.models.streaming.recovery import Recovery, Trust
 from streamd.models.streaming.words import TokenWord, split_words
 from streamd.models.vad.voicing import Voicing
-from streamd.models.whisper import gate, punctuation
-from streamd.models.whisper.hypothesis import Hypothesis
-from streamd.models.whisper.language import Language
-from streamd.models.whisper.recovery import Recovery, Trust
+from streamd.models.whisper.decoding import gate, punctuation
+from streamd.models.whisper.decoding.hypothesis import Hypothesis
+from streamd.models.whisper.decoding.language import Language
+from streamd.models.whisper.decoding.search import Search
+from streamd.models.whisper.decoding.terms import Terms
 from streamd.models.whisper.requests import Decode, Prediction, Routine
-from streamd.models.whisper.search import Search
-from streamd.models.whisper.terms import Terms
 from streamd.models.whisper.tuning import SECOND, Tuning
 from streamd.models.whisper.vocabulary import Task, Vocabulary
-from streamd.models.whisper.window import Window
+from streamd.models.whisper.window import PaddedWindow
 
 _OWN_WINDOW_S = 1.0  # This much speech in what seems a new language is heard without the speech before it.
 _AUDITION_TOKENS = 24
-_CLEARLY_WORSE = (
-    0.25  # A new language is turned down if its words' mean log probability is this far below the usual one's.
-)
+# A new language is turned down if its words' mean log probability is this far below the usual one's.
+_CLEARLY_WORSE = 0.25
 
 
 @dataclass
@@ -32,7 +31,7 @@ class Recogniser:
     tuning: Tuning
     task: Task
     max_tokens: int
-    window: Window
+    window: PaddedWindow
     text: Hypothesis
     recovery: Recovery
     language: Language
@@ -97,6 +96,7 @@ class Recogniser:
     def settle(self, words: list[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words, and return the rest."""
         written, tentative = self.text.settle(words, count, self.language.code, self.no_speech_probability)
+        self.text.force(words[:count])
         for word in written:
             self.recovery.believe(word)
         return tentative
@@ -105,14 +105,14 @@ class Recogniser:
         """A segment has ended, so nothing is known of the sound that comes next."""
         self.text.close()
         self.recovery.close()
-        self.language.listen(self.window.end)
+        self.language.reopen(self.window.end)
 
     def begin(self, position: int, *, forget: bool) -> None:
         """Hear what follows `position` as if it came after a pause, in a window of its own."""
         self.restart(position, forget=forget)
         self.text.draft = []
         self.recovery.doubt(self.window.start)
-        self.language.listen(self.window.start)
+        self.language.reopen(self.window.start)
 
     def restart(self, position: int, *, kept: int = 0, forget: bool = False) -> None:
         """Start the window at `position`, with the last `kept` settled tokens. The others become context."""
@@ -130,7 +130,7 @@ class Recogniser:
             self.recovery.since,
             closes,
             max_tokens,
-            asked=self.terms.asked,
+            asked=self.terms.asked.tokens,
             in_order=self.task is Task.TRANSCRIBE,
             unmarked=self.text.unmarked_words,
         )
@@ -143,7 +143,7 @@ class Recogniser:
     def _is_speech(self, search: Search, first: Prediction, probe: Prediction | None) -> Routine[bool]:
         doubt_from = self.recovery.doubt_from
         evidence = gate.weigh(split_words(search.found), first, len(self.window.voiced(doubt_from, self.window.end)))
-        # The probability of no speech costs a call, and seldom changes the verdict.
+        # Asking for the probability of no speech costs a call, and seldom changes the verdict.
         verdict = gate.is_speech(evidence, 0, self.tuning)
         if verdict == gate.is_speech(evidence, 1, self.tuning):
             return verdict
@@ -152,9 +152,9 @@ class Recogniser:
 
     def _find_language(self, closes: bool) -> Routine[Prediction]:
         window, text, language = self.window, self.text, self.language
-        probe = yield from self._probe(language.listen_from)
-        speech_s = len(window.voiced(language.listen_from, window.end)) / SECOND * (1 - probe.no_speech_probability)
-        start = max(language.listen_from, text.said)
+        probe = yield from self._probe(language.open_from)
+        speech_s = len(window.voiced(language.open_from, window.end)) / SECOND * (1 - probe.no_speech_probability)
+        start = max(language.open_from, text.said)
         differs = language.judge.first_guess(probe.language_probabilities) != language.code
         if differs and speech_s >= _OWN_WINDOW_S and window.start < start < window.end:
             # Encoded after another language, new speech sounds half like it. So it gets a window of its own.
@@ -181,8 +181,4 @@ class Recogniser:
         yield from search.run(0, [])
         self.text.note_cached(0)
         probabilities = [prediction.probability for prediction in search.predictions]
-        return (
-            sum(math.log(probability) for probability in probabilities) / len(probabilities)
-            if probabilities and all(probabilities)
-            else -math.inf
-        )
+        return sum(map(math.log, probabilities)) / len(probabilities) if min(probabilities, default=0) else -math.inf

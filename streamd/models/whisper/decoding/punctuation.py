@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from streamd.models.streaming.timing import WORD_TAIL_MS
 from streamd.models.streaming.words import TokenWord, is_spoken
+from streamd.models.whisper.decoding.search import Search
 from streamd.models.whisper.requests import Decode, Routine
-from streamd.models.whisper.search import Search
 from streamd.text.scripts import ELLIPSES, FULL_STOPS
 
-_WORD_TAIL = 25  # Positions after its last peak within which a word ends.
 _PAUSE = 15
 _STOP_WHEN_CUT_OFF = 0.45  # With no pause before it, a segment's end was asked for, and is likely a sentence's too.
 
@@ -15,7 +15,7 @@ _STOP_WHEN_CUT_OFF = 0.45  # With no pause before it, a segment's end was asked 
 def drop_false_ending(search: Search) -> Routine[None]:
     """Take an ellipsis, or a full stop that only the end of the audio caused, from the end of a closed search.
 
-    The stop's probability is added to the probability that it has when the silence after the last word is hidden.
+    The evidence for a stop is the sum of its probabilities with and without the silence after the last word.
     """
     found, window = search.found, search.window
     if len(found) < 2 or is_spoken(found[-1].piece) or not search.in_order:
@@ -29,7 +29,7 @@ def drop_false_ending(search: Search) -> Routine[None]:
         needed = _STOP_WHEN_CUT_OFF if was_cut_off else search.tuning.sure_stop
         if probability >= needed:
             return
-        voiced = window.voiced(found[-2].peak, found[-2].peak + _WORD_TAIL)
+        voiced = window.voiced(found[-2].peak, found[-2].peak + window.span(WORD_TAIL_MS))
         audio = window.view(until=int(voiced[-1]) if len(voiced) else found[-2].peak + 1)
         cached, asked = len(search.forced) + len(found) - 2, np.array([found[-1].id], np.int64)
         (unaided,) = yield Decode([found[-2].id], cached, 1, audio, keep=False, asked=asked)

@@ -1,0 +1,61 @@
+"""A stream's text as the decoder reads it, and how much of it the decoder has cached."""
+
+from collections.abc import Sequence
+
+from streamd.models.contract import Guidance
+from streamd.models.streaming.settling import Settler
+from streamd.models.streaming.window import Window
+from streamd.models.streaming.words import Token, TokenWord, is_spoken
+from streamd.models.whisper.tuning import Tuning
+from streamd.models.whisper.vocabulary import Vocabulary
+
+MAX_PROMPT_TOKENS = 223
+"""All that Whisper was trained to read before the start token."""
+
+
+class Hypothesis(Settler):
+    def __init__(self, vocabulary: Vocabulary, tuning: Tuning, window: Window, guidance: Guidance) -> None:
+        super().__init__(window, guidance)
+        self._vocabulary, self._tuning, self._prompt = vocabulary, tuning, vocabulary.encode(guidance.prompt)
+        self.context: list[int] = []  # Settled before the window.
+        self.settled: list[Token] = []  # Settled in the window.
+        self.unmarked_words = 0  # How many have settled since the last punctuation mark.
+        self._cached = 0  # How many of the forced tokens the decoder's cache holds.
+
+    def forced(self, opening: list[int]) -> tuple[list[int], int]:
+        """The tokens that come before the open text, and how many of them need not be fed again."""
+        before = [*self._prompt, *self.context][:MAX_PROMPT_TOKENS]
+        if before:
+            before.insert(0, self._vocabulary.previous)
+        forced = [*before, *opening, *(token.id for token in self.settled)]
+        # Cached keys go stale as the encoder's output changes. The text before the start token hardly looks at it.
+        is_deep = self._window.freezer.is_deep
+        fresh = len(before) if is_deep else max(0, len(forced) - 1 - self._tuning.refeed_tokens)
+        return forced, min(self._cached, fresh)
+
+    @property
+    def recent(self) -> str:
+        """The settled text that the decoder still reads."""
+        tokens = [*self.context, *(token.id for token in self.settled)]
+        return b"".join(self._vocabulary.pieces[token] for token in tokens).decode(errors="ignore")
+
+    def note_cached(self, tokens: int) -> None:
+        self._cached = tokens
+
+    def force(self, words: Sequence[TokenWord]) -> None:
+        """These words have settled, so the decoder reads them from now on."""
+        for word in words:
+            self.settled += word.tokens
+            self.unmarked_words = self.unmarked_words + 1 if is_spoken(word.tokens[-1].piece) else 0
+
+    def move_on(self, *, kept: int, forget: bool) -> None:
+        """The window has restarted with the last `kept` settled tokens. The others become context."""
+        dropped = len(self.settled) - kept
+        context = [] if forget else [*self.context, *(token.id for token in self.settled[:dropped])]
+        self.context = context[max(0, len(context) - self._tuning.context_tokens) :]
+        self.settled, self._cached = self.settled[dropped:], 0
+        if forget:
+            self.unmarked_words = 0
+
+    def change_language(self) -> None:
+        self.draft, self.context, self._cached = [], [], 0
