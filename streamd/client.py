@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from typing import Any, Self
 
 from websockets import CloseCode, InvalidStatus, WebSocketException
@@ -16,8 +16,8 @@ from websockets.asyncio.client import connect as open_socket
 
 from streamd.audio.pcm import AudioFormat
 from streamd.config import checked_terms
-from streamd.errors import ClosedError, ResumeError, ServerError, StorageError, StreamdError, one_line
-from streamd.events import Ack, Done, Error, Event, Final, Flushed, Partial, Ready, Revision, from_json, shifted
+from streamd.errors import ClosedError, ServerError, StorageError, StreamdError, one_line
+from streamd.events import Ack, Done, Error, Event, Final, Flushed, Partial, Ready, Revision, from_json
 from streamd.urls import socket_url, without_secrets
 
 _PATIENCE_S = 30
@@ -30,29 +30,12 @@ _FRAME_BYTES = 64_000
 _TIMEOUTS: dict[str, Any] = {"open_timeout": 5, "ping_interval": 3, "ping_timeout": 10, "close_timeout": 1}
 
 
-class _HandshakeError(StreamdError):
+class _DaemonError(StreamdError):
+    """The `error` message with which the daemon ended a connection."""
+
     def __init__(self, event: Error) -> None:
         super().__init__(event.message)
         self.code, self.retry_after_s = event.code, event.retry_after
-
-
-@dataclass
-class _Stream:
-    """A stream as the daemon knows it. One serves the whole talk, unless the daemon is too old to take `kept`.
-
-    Such a daemon cannot carry on a stream that it has lost. A new one then starts in the middle of the talk.
-    """
-
-    key: str
-    takes_kept: bool = True
-    first_byte: int = 0
-    first_segment: int = 0
-    opened: bool = False
-
-    def parameters(self, segment: int, kept: int) -> dict[str, object]:
-        if self.takes_kept:
-            return {"resume": self.key, "segment": segment, "kept": kept}
-        return {"resume": self.key, "segment": segment - self.first_segment if self.opened else None}
 
 
 class RemoteStream:
@@ -72,7 +55,7 @@ class RemoteStream:
         self._url, self._format, self._takeover = url, audio_format, takeover
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._terms = None if terms is None else checked_terms(terms)
-        self._stream = _Stream(secrets.token_urlsafe(18))
+        self._key = secrets.token_urlsafe(18)
         # Positions are bytes since the start of the talk. `_audio` begins at `_kept`.
         self._audio = bytearray()
         self._kept = self._sent = self._acknowledged = self._settled = 0
@@ -168,14 +151,9 @@ class RemoteStream:
         while True:
             try:
                 return await self._converse()
-            except _HandshakeError as error:
-                if self._stream.takes_kept and str(error).startswith("unknown parameter 'kept'"):
-                    self._start_anew()
-                    continue
+            except _DaemonError as error:
                 if not self._may_pass(error):
                     raise
-                if not self._stream.takes_kept:
-                    self._start_anew()
                 reason = str(error)
             except InvalidStatus as error:
                 body = error.response.body[:300].decode(errors="replace").strip()
@@ -191,15 +169,10 @@ class RemoteStream:
 
     def _may_pass(self, error: StreamdError) -> bool:
         """Whether to connect again. After a storage error the room lacks words, and the user must hear of that."""
-        if not self._connected or error.code == StorageError.code:
-            return False
-        return bool(error.retry_after_s) or (error.code == ResumeError.code and not self._stream.takes_kept)
-
-    def _start_anew(self) -> None:
-        self._stream = _Stream(secrets.token_urlsafe(18), False, self._kept, self._segment)
+        return self._connected and bool(error.retry_after_s) and error.code != StorageError.code
 
     async def _converse(self) -> None:
-        parameters = self._stream.parameters(self._segment, self._kept)
+        parameters = {"resume": self._key, "segment": self._segment, "kept": self._kept}
         if self._takeover and not self._connected:
             parameters["takeover"] = "true"
         url = socket_url(self._url, parameters=parameters)
@@ -209,10 +182,10 @@ class RemoteStream:
         try:
             while not isinstance(event := from_json(await connection.recv()), Done):
                 if isinstance(event, Error):
-                    raise _HandshakeError(event)
+                    raise _DaemonError(event)
                 if isinstance(event, Ready):
-                    self._connected, self._stream.opened, self._deadline_s = True, True, None
-                    self._sent = self._acknowledged = self._stream.first_byte + (event.received or 0)
+                    self._connected, self._deadline_s = True, None
+                    self._sent = self._acknowledged = event.received or 0
                     sender = asyncio.create_task(self._speak(connection))
                 elif event:
                     self._take(event)
@@ -248,16 +221,14 @@ class RemoteStream:
                     await self._changed.wait()
 
     def _take(self, event: Event) -> None:
-        offset_s = self._stream.first_byte / self._format.bytes_per_second
         match event:
             case Ack():
-                self._acknowledged = self._stream.first_byte + event.received
+                self._acknowledged = event.received
             case Partial():
-                audio_end = round(event.audio_end + offset_s, 3)
-                self._events.append(replace(event, segment=self._segment, audio_end=audio_end))
+                self._events.append(event)
             case Final():
-                self._events.append(final := shifted(event, self._segment, offset_s))
-                self._segment, self._settled = self._segment + 1, self._bytes(final.end)
+                self._events.append(event)
+                self._segment, self._settled = event.segment + 1, self._bytes(event.end)
             case Revision() if event.segment >= self._unrevised:  # They come in order, and a resume repeats some.
                 self._events.append(event)
                 self._unrevised = event.segment + 1

@@ -1,29 +1,25 @@
 """The Python client, held to the same cases and the same disturbed talks as the speaker's page."""
 
 import asyncio
-import json
 from dataclasses import asdict
-from urllib.parse import parse_qsl
 
 import pytest
 from resuming import CASES, SEEDS, disturbed_talk, play
 from services import authority, eventually, free_port, redis_server, wire_to
 from support import cut, transcript
-from talks import audio, final, node
-from websockets.asyncio.server import serve
+from talks import audio, node
 
 import streamd
-from streamd.events import Done, Error, Ready, to_json
 from streamd.models.scripted import WORDS
 
 
 class Client:
     async def start(self, address, room, takeover):
         self._stream = streamd.connect(address, room=room, takeover=takeover)
-        self._listening = asyncio.create_task(self._listen())
+        self._reading = asyncio.create_task(self._read())
         await asyncio.sleep(0)
 
-    async def _listen(self):
+    async def _read(self):
         finals = []
         try:
             async with self._stream:
@@ -44,7 +40,7 @@ class Client:
         await self._stream.end()
 
     async def outcome(self):
-        return await self._listening
+        return await self._reading
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -111,34 +107,6 @@ async def test_a_stream_with_no_room_carries_on_with_another_daemon_when_its_own
     finals = [event for event in events if event["type"] == "final"]
     assert transcript(finals).split() == WORDS[:120]
     assert finals[-1]["end"] == pytest.approx(119 * 0.32 + 0.245, abs=0.002)
-
-
-async def test_with_a_daemon_that_does_not_know_kept_a_new_stream_takes_over_after_the_last_final():
-    keys, lengths = [], []
-
-    async def older_daemon(connection):
-        query = dict(parse_qsl(connection.request.path.partition("?")[2]))
-        if "kept" in query:
-            await connection.send(to_json(Error("bad_parameter", "unknown parameter 'kept'; the choices are ...")))
-        elif "segment" in query:
-            await connection.send(to_json(Error("cannot_resume", "the stream is unknown here")))
-        else:
-            keys.append(query["resume"])
-            await connection.send(to_json(Ready("s", "scripted", 0)))
-            lengths.append(len(await connection.recv()))
-            assert json.loads(await connection.recv()) == {"type": "end"}
-            await connection.send(to_json(final(0, "word")))
-            if len(keys) == 2:
-                await connection.send(to_json(Done()))
-
-    async with serve(older_daemon, "127.0.0.1", 0) as server:
-        client = Client()
-        await client.start(f"127.0.0.1:{server.sockets[0].getsockname()[1]}", "talk", False)
-        await client.speak(bytes(64_000))
-        await client.end()
-        finals, code = await client.outcome()
-    assert ([(each["segment"], each["start"]) for each in finals], code) == ([(0, 0), (1, 1)], None)
-    assert (lengths, len(set(keys))) == ([64_000, 32_000], 2)
 
 
 async def test_a_refusal_is_raised_with_its_code(scripted_daemon):

@@ -38,11 +38,11 @@ class Forwarder:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         says_where = dict(parse_qsl(urlsplit(self._url).query)).keys() & {"from", "last", "after"}
         self._place: dict[str, Any] = {} if says_where else {"last": 0}
-        self._has_connected = self._is_lost = False
+        self._has_connected = self._is_away = False
 
     async def run(self) -> None:
         """Until it is cancelled. Raises `ServerError` if the room cannot be followed at first, or refuses us later."""
-        tasks = [asyncio.create_task(job) for job in (self._follow(), *(each.run() for each in self._services))]
+        tasks = [asyncio.create_task(self._follow()), *(asyncio.create_task(each.run()) for each in self._services)]
         try:
             await asyncio.gather(*tasks)
         finally:
@@ -53,7 +53,7 @@ class Forwarder:
         while True:
             is_refused = False
             try:
-                reason = await self._listen()
+                reason = await self._watch()
             except InvalidStatus as error:
                 status = error.response.status_code
                 reason = f"HTTP {status} {error.response.body[:300].decode(errors='replace').strip()}"
@@ -62,12 +62,12 @@ class Forwarder:
                 reason = one_line(error)
             if is_refused or not self._has_connected:
                 raise ServerError(f"cannot follow {without_secrets(self._url)}: {reason}")
-            if not self._is_lost:
+            if not self._is_away:
                 log.warning("the room was lost, and is tried again: %s", reason)
-            self._is_lost = True
+            self._is_away = True
             await asyncio.sleep(_RETRY_S)
 
-    async def _listen(self) -> str:
+    async def _watch(self) -> str:
         """Returns the error with which the daemon ends the connection."""
         wishes = {"revisions": "true", "status": "true", "words": "false", **self._place}
         url = socket_url(self._url, parameters=wishes)
@@ -83,11 +83,9 @@ class Forwarder:
                         return str(message)
 
     def _greeted(self, ready: dict[str, Any]) -> None:
-        if "epoch" not in ready:
-            raise ServerError("this daemon is too old to forward captions from; upgrade it")
         if self._place.get("epoch") != ready["epoch"] or self._place["after"] > ready["seq"]:
             self._place = {"from": 0, "last": _NEW_TALK_FINALS, "after": ready["seq"], "epoch": ready["epoch"]}
-        self._has_connected, self._is_lost = True, False
+        self._has_connected, self._is_away = True, False
         log.info("forwarding captions to %s", " and ".join(service.name for service in self._services))
 
     def _pass_on(self, final: dict[str, Any]) -> None:
