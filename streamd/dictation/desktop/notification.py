@@ -13,6 +13,7 @@ from streamd.errors import DeviceError
 log = logging.getLogger(__name__)
 
 _SERVICE, _PATH = "org.freedesktop.Notifications", "/org/freedesktop/Notifications"
+_LOGGERS = ("streamd.dictation", "streamd.audio.microphone")
 _PATIENCE_S = 3
 _UNTIL_CLOSED_MS, _WARNING_MS = 0, 8_000
 
@@ -43,11 +44,13 @@ class Notifier(logging.Handler):
         self._sign: str | None = None  # The number of the notification that says "Listening".
 
     def __enter__(self) -> Self:
-        logging.getLogger(__package__).addHandler(self)
+        for name in _LOGGERS:
+            logging.getLogger(name).addHandler(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        logging.getLogger(__package__).removeHandler(self)
+        for name in _LOGGERS:
+            logging.getLogger(name).removeHandler(self)
         self.announce("idle")
         self._thread.shutdown()
 

@@ -15,7 +15,7 @@ _SPOKEN_MARKS_PROMPT = (
 
 
 def favoured_words(settings: DictationSettings, language: str) -> list[str]:
-    """The command words that the model should listen out for. English ones would only mislead it in other languages."""
+    """The command words that the model should favour. English ones would only mislead it in other languages."""
     is_english = primary_tag(language) in ("auto", "en")
     phrases = commands_in_force(settings)
     return [phrase for phrase in phrases if phrase in settings.command_words or (is_english and phrase in COMMANDS)]
