@@ -31,7 +31,12 @@ def hear(request, loaded, settings):
     def run(*parts, language="en", **changes):
         return play(loaded, settings.model_copy(update=changes), *parts, partials=request.param, language=language)
 
+    run.is_live = request.param
     return run
+
+
+def fails_because(cause):
+    return pytest.mark.xfail(reason=cause, raises=AssertionError, strict=True)
 
 
 def finals(messages):
@@ -100,12 +105,17 @@ def test_one_word_after_other_speech(hear, name):
     )
 
 
-@pytest.mark.parametrize("at_s", [0.6, 0.9, 1.2])
-def test_a_sentence_goes_on_in_lower_case_after_a_pause_for_thought(hear, at_s):
+SOUNDS_WHOLE = fails_because("'Please bring the yellow folder' is a sentence, and its stop (0.88) passes sure_stop")
+
+
+@pytest.mark.parametrize(
+    ("at_s", "pause_s"), [(0.6, 1.2), (0.9, 1.2), (0.9, 1.5), (1.2, 1.2), pytest.param(1.5, 1.2, marks=SOUNDS_WHOLE)]
+)
+def test_a_sentence_goes_on_in_lower_case_after_a_pause_for_thought(hear, at_s, pause_s):
     sentence = speech("sentence")
     starts = [word["start"] for word in finals(hear(sentence))[0]["words"]]
     cut = int(min(starts, key=lambda start: abs(start - at_s)) * RATE)
-    first, second = finals(hear(sentence[:cut], silence(1.2), sentence[cut:]))
+    first, second = finals(hear(sentence[:cut], silence(pause_s), sentence[cut:]))
     assert first["text"][-1].isalpha()
     assert second["text"].islower()
     assert second["text"].endswith(".")
@@ -132,7 +142,14 @@ def test_real_repetition_is_kept(hear):
 
 @pytest.mark.parametrize(
     ("name", "times", "pause_s"),
-    [("sentence", 4, 0.1), ("sentence", 4, 0.5), ("sentence", 8, 0.8), ("yes", 6, 1), ("stop", 5, 1.3)],
+    [
+        ("sentence", 3, 0.1),
+        ("sentence", 4, 0.1),
+        ("sentence", 4, 0.5),
+        ("sentence", 12, 0.8),
+        ("yes", 6, 1),
+        ("stop", 5, 1.3),
+    ],
 )
 def test_what_is_said_again_and_again_is_written_each_time(hear, name, times, pause_s):
     assert words(transcript(hear(*[trimmed(name), silence(pause_s)] * times))) == words(said(name)) * times
@@ -156,7 +173,7 @@ def test_a_term_is_written_as_given_and_one_that_was_not_said_changes_nothing(he
     messages = hear(speech("name"), silence(1), terms=("Kathryn Smyth", *unsaid))
     assert transcript(messages).endswith("I spoke with Kathryn Smyth about the project.")
     partials = [message["text"] for message in messages if message["type"] == "partial"]
-    assert not partials or "Kathryn Smyth" in partials[-1]
+    assert "Kathryn Smyth" in partials[-1] if hear.is_live else partials == []
 
 
 @pytest.mark.parametrize("pause_s", [0.8, 3])
@@ -205,6 +222,18 @@ def test_translation_gives_english_finals_however_long_the_speech(loaded, settin
     assert re.search("good morning.*family.*hospital.*house.*france.*your attention", text)
     assert "buenos" not in text
     assert found[-1]["end"] > len(trimmed("spanish")) / RATE - 1
+
+
+@fails_because("base translates the first phrases unsurely, the gate drops them, and a translator has no recovery")
+@pytest.mark.parametrize("times", [2, 4])
+def test_what_is_said_again_and_again_is_translated_each_time(loaded, settings, times):
+    translating = settings.model_copy(update={"translate": True})
+    found = finals(play(loaded, translating, *[trimmed("german")] * times, partials=False, language="de"))
+    text = " ".join(final["text"] for final in found).lower()
+    assert text.count("good morning") == times
+    assert {final["language"] for final in found} == {"en"}
+    assert "guten" not in text
+    assert found[-1]["end"] > (times - 1) * len(trimmed("german")) / RATE
 
 
 def test_a_model_with_a_cut_down_decoder_refuses_to_translate(loaded, monkeypatch):

@@ -81,10 +81,8 @@ def test_a_batch_gives_what_each_stream_gives_alone(base):
     alone = run([[(slot, at)] for slot in range(3) for at in range(8)])
     # The streams are of different ages in each batch.
     together = run([[(slot, at - slot) for slot in range(3) if 0 <= at - slot < 8] for at in range(10)])
-    for one, other in zip(alone, together, strict=True):
-        assert len(one) > 3
-        assert words("".join(piece.text for piece in one)) == words("".join(piece.text for piece in other))
-        assert [piece.confidence for piece in one] == pytest.approx([piece.confidence for piece in other], abs=0.15)
+    assert min(map(len, alone)) > 3
+    assert together == alone
 
 
 def heard(model, slot, samples):
