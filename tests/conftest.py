@@ -24,7 +24,7 @@ def cache_dir(request, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def settings(cache_dir):
-    return Settings(cache_dir=cache_dir, max_streams=8, provider="cpu")
+    return Settings(cache_dir=cache_dir, provider="cpu")
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +34,8 @@ def loaded(settings):
 
 @pytest.fixture(scope="session")
 async def engine(settings):
-    async with Engine(settings) as running:
+    """A test fills all of its slots."""
+    async with Engine(settings.model_copy(update={"max_streams": 8})) as running:
         yield running
 
 
@@ -48,5 +49,6 @@ async def scripted_daemon():
 
 @pytest.fixture(scope="session")
 async def daemon():
+    """Tests speak five streams at once to it, which the default admission would rightly refuse on a busy machine."""
     async with local_daemon(["--max-streams", "8"], {"STREAMD_ALLOWED_HOSTS": "box.test"}) as running:
         yield running

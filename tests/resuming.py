@@ -158,31 +158,30 @@ class _Relay:
 
 async def disturbed_talk(seed, client, folder, variables=None):
     """Speak through cuts, SIGTERMs and kills, and fail unless the room and the client each have every word once."""
-    probability = random.Random(seed)
-    sentences = [probability.sample(WORDS, probability.randint(2, 12)) for _ in range(12)]
+    dice = random.Random(seed)
+    sentences = [dice.sample(WORDS, dice.randint(2, 12)) for _ in range(12)]
     frames = cut(pcm(*(part for words in sentences for part in (voice(words), silence(1)))), _FRAME_BYTES)
-    moments = set(probability.sample(range(1, len(frames)), _DISTURBANCES))
+    moments = set(dice.sample(range(1, len(frames)), _DISTURBANCES))
     variables = {"STREAMD_DATA_DIR": str(folder), **(variables or {})}
 
     async with AsyncExitStack() as stack:
 
         async def start_daemon():
-            arguments = ["--model", "scripted", "--max-streams", "2"]
-            return await stack.enter_async_context(local_daemon(arguments, variables))
+            return await stack.enter_async_context(local_daemon(["--model", "scripted"], variables))
 
         async def disturb():
             """The link may be dead already when the daemon stops, so that the client misses its last finals."""
             nonlocal daemon
-            kind = probability.choice(["cut", "terminate", "kill"])
-            wire.swallows_answers = probability.random() < 0.5
-            await asyncio.sleep(probability.uniform(0, 1))
+            kind = dice.choice(["cut", "terminate", "kill"])
+            wire.swallows_answers = dice.random() < 0.5
+            await asyncio.sleep(dice.uniform(0, 1))
             if kind != "cut":
                 getattr(daemon.process, kind)()
                 await daemon.process.wait()
                 daemon = await start_daemon()
                 wire.target = authority(daemon)
-            wire.cut(tell_server=probability.random() < 0.5)
-            await asyncio.sleep(probability.uniform(0, 1))
+            wire.cut(tell_server=dice.random() < 0.5)
+            await asyncio.sleep(dice.uniform(0, 1))
 
         daemon = await start_daemon()
         wire = _Relay(authority(daemon))

@@ -1,4 +1,4 @@
-"""Speakers, viewers and editors for the tests of rooms. They use the scripted model, so every word is exact."""
+"""Publishers, viewers and editors for the tests of rooms. They use the scripted model, so every word is exact."""
 
 import json
 import resource
@@ -24,7 +24,7 @@ def node(folder, redis_port=None, *arguments, **variables):
     variables["STREAMD_DATA_DIR"] = str(folder)
     if redis_port:
         variables["STREAMD_ROOMS_STORE"] = f"redis://127.0.0.1:{redis_port}"
-    return local_daemon(["--model", "scripted", "--max-streams", "4", *arguments], variables)
+    return local_daemon(["--model", "scripted", *arguments], variables)
 
 
 @asynccontextmanager
@@ -63,9 +63,9 @@ def final(segment, text, start=None):
 
 
 async def publish(hub, room, *events, key=None):
-    speaker = await hub.speak(room, key)
-    await speaker.publish(events)
-    await speaker.leave()
+    publisher = await hub.speak(room, key)
+    await publisher.publish(events)
+    await publisher.leave()
 
 
 async def stored(hub, room):
@@ -87,11 +87,11 @@ async def speak(daemon, room, *texts, query=""):
     return (await converse(f"{daemon.url}?room={quote(room)}&{query}", [*frames, END]))[0]
 
 
-async def say(speaker, text):
+async def say(publisher, text):
     """Returns the messages up to the answer to a flush."""
-    await speaker.send(audio(text))
-    await speaker.send(json.dumps(FLUSH))
-    return await until(speaker, "flushed")
+    await publisher.send(audio(text))
+    await publisher.send(json.dumps(FLUSH))
+    return await until(publisher, "flushed")
 
 
 async def next_of(connection, kind):

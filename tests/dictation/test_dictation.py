@@ -154,7 +154,7 @@ async def test_each_phrase_is_typed_once_in_the_larger_models_words(desk, say, w
     models = ["--model", "scripted", "--refine", "scripted?upper=true"]
     async with AsyncExitStack() as stack:
         if where == "on a daemon":
-            daemon = await stack.enter_async_context(local_daemon([*models, "--max-streams", "1"]))
+            daemon = await stack.enter_async_context(local_daemon(models))
             models += ["--server", authority(daemon)]
         with sound_server(desk), window(desk) as text:
             async with dictating(desk, "--output", "type", *models) as (process, _, _):
@@ -169,7 +169,7 @@ async def test_each_phrase_is_typed_once_in_the_larger_models_words(desk, say, w
 
 async def test_a_phrase_waits_for_a_slow_larger_model(desk, say):
     models = ["--model", "scripted", "--refine", "scripted?upper=true&cost=5"]
-    async with local_daemon([*models, "--max-streams", "1"]) as daemon:
+    async with local_daemon(models) as daemon:
         with sound_server(desk):
             async with dictating(desk, *models, "--server", authority(daemon)) as (_, out, _):
                 await say(phrase("baba bibi bobo", 1))
@@ -178,7 +178,7 @@ async def test_a_phrase_waits_for_a_slow_larger_model(desk, say):
 
 @pytest.mark.parametrize("second_pass", [[], ["--refine", "scripted"]], ids=["none", "one that agrees"])
 async def test_a_phrase_waits_for_no_revision_that_will_not_come(desk, say, second_pass):
-    async with local_daemon(["--model", "scripted", *second_pass, "--max-streams", "1"]) as daemon:
+    async with local_daemon(["--model", "scripted", *second_pass]) as daemon:
         with sound_server(desk):
             async with dictating(desk, "--refine", "scripted", "--server", authority(daemon)) as (_, out, _):
                 await say(phrase("baba bibi", 4.5))
@@ -244,9 +244,7 @@ async def test_the_clipboard_with_a_replacement(desk, say):
 async def test_the_daemon_captions_its_own_microphone(desk, say):
     with sound_server(desk):
         assert "default" in streamd("devices", variables=desk).stdout
-        async with local_daemon(
-            ["--mic", "--model", "scripted", "--room", "hall", "--max-streams", "1"], desk
-        ) as daemon:
+        async with local_daemon(["--mic", "--model", "scripted", "--room", "hall"], desk) as daemon:
             await eventually(
                 lambda: (
                     "captioning the microphone" in "".join(daemon.log) or pactl(desk, "list", "short", "source-outputs")
