@@ -9,9 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamd.models.whisper.fused.kernels.records import Pointer
+from streamd.kernels.records import Pointer
 
 Kind = TypeVar("Kind", bound=Pointer)  # type: ignore[type-arg]
+
+# Unnamed memory is private on Windows anyway, and a copy of it would count twice against the system's limit.
+_PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def _prefer_huge_pages(block: mmap.mmap) -> None:
@@ -30,7 +33,7 @@ def map_file(path: Path) -> mmap.mmap:
 
 def zeros(kind: type[Kind], *shape: int, huge_pages: bool = False) -> Kind:
     """Huge pages are faster to reach, but are committed 2 MB at a time."""
-    block = mmap.mmap(-1, math.prod(shape) * np.dtype(kind.dtype).itemsize, access=mmap.ACCESS_COPY)
+    block = mmap.mmap(-1, math.prod(shape) * np.dtype(kind.dtype).itemsize, access=_PRIVATE)
     if huge_pages:
         _prefer_huge_pages(block)
     return kind(np.frombuffer(block, kind.dtype).reshape(shape))

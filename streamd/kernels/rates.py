@@ -8,31 +8,31 @@ from functools import partial
 import numpy as np
 
 from streamd.audio import Floats
+from streamd.kernels.layout import LANES, PANEL, SPIN_SUMS, STEP_BYTES, Matrix
 from streamd.kernels.library import Library
-from streamd.models.whisper.fused.crew import Crew, call_of
-from streamd.models.whisper.fused.kernels.layout import LANES, PANEL, SPIN_SUMS, STEP_BYTES, Matrix
-from streamd.models.whisper.fused.kernels.records import Float32s, Int32s
+from streamd.kernels.pool import ThreadPool
+from streamd.kernels.records import Float32s, Int32s
 
 _SPIN_TURNS = 200_000
 _REPEATS = 20
 
 
-def multiply(crew: Crew, matrix: Matrix, rows: Floats, threads: int = 1) -> Floats:
+def multiply(pool: ThreadPool, matrix: Matrix, rows: Floats) -> Floats:
     """One linear layer, from floats to floats."""
-    if rows.shape[1] != matrix.inputs or len(rows) > crew.sizes.rows or matrix.inputs > crew.sizes.hidden:
+    if rows.shape[1] != matrix.inputs or len(rows) > pool.capacity.rows or matrix.inputs > pool.capacity.hidden:
         raise ValueError(f"cannot multiply rows of the shape {rows.shape}")
-    out, counting = np.empty((len(rows), matrix.panels * PANEL), np.float32), np.arange(len(rows))
-    crew.run("linear", call_of([], counting, counting, threads), matrix, Float32s(rows), Float32s(out), out.shape[1])
+    out = np.empty((len(rows), matrix.panels * PANEL), np.float32)
+    pool.run("linear", len(rows), 1, matrix, Float32s(rows), Float32s(out), out.shape[1])
     return out
 
 
-def _least_s(*jobs: Callable[[], object]) -> float:
-    """The time of all the jobs, which run in turn. Noise only ever adds, so each one's quickest run counts."""
-    least_s = [math.inf] * len(jobs)
+def _least_s(*actions: Callable[[], object]) -> float:
+    """The time of all the actions, which run in turn. Noise only ever adds, so each one's quickest run counts."""
+    least_s = [math.inf] * len(actions)
     for _ in range(_REPEATS):
-        for index, job in enumerate(jobs):
+        for index, action in enumerate(actions):
             started_s = time.perf_counter()
-            job()
+            action()
             least_s[index] = min(least_s[index], time.perf_counter() - started_s)
     return sum(least_s)
 
@@ -43,8 +43,8 @@ def peak_rate(library: Library) -> float:
     return _SPIN_TURNS * SPIN_SUMS * STEP_BYTES / _least_s(lambda: library.call("spin", _SPIN_TURNS, sums))
 
 
-def product_rate(crew: Crew, matrices: list[Matrix], rows: int) -> float:
+def product_rate(pool: ThreadPool, matrices: list[Matrix], rows: int) -> float:
     """Multiply-adds a second through `matrices`, which are of one shape, with the quantising and the scaling."""
     inputs = np.random.default_rng(0).standard_normal((rows, matrices[0].inputs), np.float32)
     work = rows * sum(matrix.inputs * matrix.panels * PANEL for matrix in matrices)
-    return work / _least_s(*(partial(multiply, crew, matrix, inputs) for matrix in matrices))
+    return work / _least_s(*(partial(multiply, pool, matrix, inputs) for matrix in matrices))

@@ -1,9 +1,6 @@
-"""The instruction sets that the kernels can be compiled for, and the symbols that the compiled code has."""
+"""The instruction sets that the kernels can be compiled for, and the one symbol that their code needs."""
 
 from typing import NamedTuple
-
-ENTRIES = {"encode": 3, "decode": 3, "linear": 5, "spin": 2}
-"""The functions that Python may call, and how many arguments each takes."""
 
 NAP = "streamd_nap"
 """The system's function that gives up the core, which the loader supplies."""

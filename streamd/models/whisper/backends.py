@@ -1,10 +1,9 @@
 """Chooses what answers Whisper's requests: the fused kernels, or ONNX Runtime."""
 
 import logging
-import sys
 
 from streamd.errors import ModelError, SettingsError, one_line
-from streamd.kernels.targets import AVX2, AVX512_VNNI, AVX_VNNI, Target
+from streamd.kernels.targets import Target
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.requests import Backend, Kernels, Precision
 from streamd.models.whisper.vocabulary import Vocabulary
@@ -13,8 +12,8 @@ from streamd.runtime.providers import Runtime
 
 log = logging.getLogger(__name__)
 
-_PROVEN = {"linux": (AVX512_VNNI, AVX_VNNI, AVX2)}
-"""Where the kernels have been run, and found faster than ONNX Runtime."""
+_CONTEST = "streamd.models.whisper.fused.contest"
+_FALLBACK = "using ONNX Runtime in place of the fused kernels: %s"
 
 
 def choose_target(checkpoint: Checkpoint, runtime: Runtime, precision: Precision, kernels: Kernels) -> Target | str:
@@ -26,8 +25,9 @@ def choose_target(checkpoint: Checkpoint, runtime: Runtime, precision: Precision
     if precision != "int8":
         return f"they compute in int8, and the precision is {precision}"
     try:
-        from streamd.kernels.library import usable_targets
-        from streamd.models.whisper.fused.backend import unsupported
+        from streamd.kernels.processor import usable_targets
+        from streamd.kernels.trial import objection
+        from streamd.models.whisper.fused.backend import PROGRAM, unsupported
     except (ImportError, OSError) as error:
         return f"Numba's llvmlite does not load ({one_line(error)})"
     if reason := unsupported(checkpoint):
@@ -37,8 +37,13 @@ def choose_target(checkpoint: Checkpoint, runtime: Runtime, precision: Precision
         return "this processor has neither AVX2 nor ARM's dot products"
     if kernels == "fused":
         return targets[0]
-    proven = (target for target in targets if target in _PROVEN.get(sys.platform, ()))
-    return next(proven, f"their {targets[0].name} code is untried on this kind of machine; kernels: fused tries it")
+    try:
+        return objection(PROGRAM, _CONTEST, targets[0], runtime.cache) or targets[0]
+    except DamageError:
+        raise
+    except ModelError as error:
+        log.warning(_FALLBACK, str(error))
+        return str(error)
 
 
 def load_backend(
@@ -53,14 +58,15 @@ def load_backend(
     target = choose_target(checkpoint, runtime, precision, kernels)
     if isinstance(target, Target):
         from streamd.kernels.library import load_library
-        from streamd.models.whisper.fused.backend import FusedBackend
+        from streamd.models.whisper.fused.backend import PROGRAM, FusedBackend
 
         try:
-            return FusedBackend(checkpoint, vocabulary, load_library(target, runtime.cache), runtime.cache, audio_cells)
+            library = load_library(PROGRAM, target, runtime.cache)
+            return FusedBackend(checkpoint, vocabulary, library, runtime.cache, audio_cells)
         except ModelError as error:
             if kernels == "fused" or isinstance(error, DamageError):
                 raise
-            log.warning("using ONNX Runtime in place of the fused kernels: %s", error)
+            log.warning(_FALLBACK, error)
     elif kernels == "fused" and not runtime.on_gpu:
         raise SettingsError(f"cannot use the fused kernels: {target}; set kernels to auto")
 

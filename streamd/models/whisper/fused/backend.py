@@ -10,23 +10,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from streamd.audio import Floats
+from streamd.kernels.layout import BITS_PER_NAT, HEAD_WIDTHS, LANES, PANEL, ROW_GAP, KvBatch, KvView, page_words
 from streamd.kernels.library import Library
 from streamd.kernels.memory import zeros
+from streamd.kernels.pool import Capacity, ThreadPool
 from streamd.kernels.rates import peak_rate, product_rate
+from streamd.kernels.records import Float32s, Int16s, Int64s, Table
 from streamd.models.whisper.checkpoint import Checkpoint
-from streamd.models.whisper.fused.conversion import BITS_PER_NAT
-from streamd.models.whisper.fused.crew import Crew, Sizes, call_of
-from streamd.models.whisper.fused.kernels.layout import (
-    ANSWER_HEAD,
-    HEAD,
-    LANES,
-    PAGE_WORDS,
-    PANEL,
-    Call,
-    Job,
-    Sight,
-)
-from streamd.models.whisper.fused.kernels.records import Float32s, Int16s, Int64s
+from streamd.models.whisper.fused.layout import ANSWER_HEAD, SCORED_ROWS, STEM_TAPS, Batch, Member
 from streamd.models.whisper.fused.weights import Weights
 from streamd.models.whisper.requests import (
     MASKED,
@@ -43,6 +34,8 @@ from streamd.models.whisper.vocabulary import Vocabulary
 
 assert PAGE_CELLS == LANES
 
+PROGRAM = "streamd.models.whisper.fused.program"
+
 Request = TypeVar("Request", Encode, Decode)
 
 _BATCH_STREAMS = 4  # A larger batch saves little more, and its first stream waits for its last.
@@ -52,7 +45,7 @@ _NO_INTS, _NO_FLOATS = Int64s(np.zeros(0, np.int64)), Float32s(np.zeros(0, np.fl
 
 
 class _Slot(NamedTuple):
-    """Keys and values, each as [layers, heads, pages, PAGE_WORDS]."""
+    """Keys and values, each as [layers, heads, pages, page_words]."""
 
     encoder: Int16s
     audio: Int16s
@@ -61,8 +54,9 @@ class _Slot(NamedTuple):
 
 def unsupported(checkpoint: Checkpoint) -> str | None:
     """Why the kernels cannot run this checkpoint. They can run all of OpenAI's."""
-    if checkpoint.encoder.head_width != HEAD or checkpoint.decoder.head_width != HEAD or checkpoint.width % HEAD:
-        return f"its attention heads are not {HEAD} wide"
+    head_width = checkpoint.encoder.head_width
+    if head_width not in HEAD_WIDTHS or checkpoint.decoder.head_width != head_width or checkpoint.width % head_width:
+        return f"its attention heads are not all {' or all '.join(map(str, HEAD_WIDTHS))} wide"
     if checkpoint.mel_bins % LANES:
         return f"its mel bins are not a multiple of {LANES}"
     if any(len(checkpoint[f"{side}.layers.0.fc1.bias"]) % PANEL for side in ("encoder", "decoder")):
@@ -81,10 +75,21 @@ def _indices(name: str, values: Ints | list[int], limit: int, count: int | None 
     return indices
 
 
-def _sight(state: Int16s, pages: Ints, bias: Floats, first_sees: int | None = None) -> Sight:
-    cells = len(pages) * PAGE_CELLS
-    return Sight(
-        state, state.array.shape[2], Int64s(pages), len(pages), Float32s(bias * BITS_PER_NAT), first_sees or cells
+def _view(state: Int16s, pages: Ints, bias: Floats, first_sees: int | None = None) -> tuple[KvView, Float32s]:
+    view = KvView(state, state.array.shape[2], Int64s(pages), len(pages), first_sees or len(pages) * PAGE_CELLS)
+    return view, Float32s(bias * BITS_PER_NAT)
+
+
+def _batch(members: list[Member], positions: list[Ints], cells: list[Ints]) -> Batch:
+    owners = Int64s(np.arange(len(members)).repeat([member.rows for member in members]))
+    all_cells = Int64s(np.concatenate(cells))
+    return Batch(
+        members=Table(members),
+        member_count=len(members),
+        wanted=sum(member.wanted for member in members),
+        positions=Int64s(np.concatenate(positions)),
+        own=KvBatch(Table([member.own for member in members]), owners, all_cells),
+        audio=KvBatch(Table([member.audio for member in members]), owners, all_cells),
     )
 
 
@@ -114,7 +119,7 @@ class FusedBackend:
         self._checkpoint, encoder, decoder = checkpoint, checkpoint.encoder, checkpoint.decoder
         self._audio_pages, self._token_pages = pages_for(audio_cells), pages_for(decoder.positions)
         self._shapes = [
-            (stack.layers, stack.heads, pages, PAGE_WORDS)
+            (stack.layers, stack.heads, pages, page_words(stack.head_width))
             for stack, pages in (
                 (encoder, self._audio_pages),
                 (decoder, self._audio_pages),
@@ -126,9 +131,13 @@ class FusedBackend:
         self._owes_touch = False
         cells = max(self._audio_pages, 2 * self._token_pages) * PAGE_CELLS
         hidden = max(side.layers[0].contract.inputs for side in (weights.encoder, weights.decoder))
-        logits = weights.decoder.sketch.panels * PANEL
-        sizes = Sizes(max(cells, _BATCH_ROWS), cells, checkpoint.width, hidden, checkpoint.mel_bins, logits)
-        self.crew = Crew(self.library, sizes)
+        rows, width = max(cells, _BATCH_ROWS), checkpoint.width
+        wide_inputs = [(rows * STEM_TAPS, STEM_TAPS * checkpoint.mel_bins), (rows, STEM_TAPS * width)]
+        taps, looks = rows * STEM_TAPS * width, decoder.heads * cells
+        logits = SCORED_ROWS * (weights.decoder.sketch.panels * PANEL + ROW_GAP)
+        # Only a request for hundreds of predictions would reach the later rows of looks.
+        buffers = [(taps, taps), (rows * looks, SCORED_ROWS * looks), (logits, logits)]
+        self.pool = ThreadPool(library, Capacity(rows, cells, width, encoder.head_width, hidden, wide_inputs, buffers))
 
     def reserve(self, slots: int) -> None:
         """A slot gets its memory when a stream first uses it."""
@@ -140,13 +149,13 @@ class FusedBackend:
         So the next stream takes it all. An idle daemon needs none of it.
         """
         self._owes_touch = True
-        self.crew.commit_memory()
+        self.pool.commit_memory()
 
     def rates(self, rows: int = 384) -> tuple[float, float]:
         """Multiply-adds a second on one core: the registers' peak, and the feed-forward products' for `rows` rows."""
         encoder = self.weights.encoder
         matrices = [encoder.layers[index].expand for index in range(min(encoder.depth, _TIMED_LAYERS))]
-        return peak_rate(self.library), product_rate(self.crew, matrices, rows)
+        return peak_rate(self.library), product_rate(self.pool, matrices, rows)
 
     def _slot(self, index: int) -> _Slot:
         if not 0 <= index < len(self._slots):
@@ -167,12 +176,12 @@ class FusedBackend:
     def encode(self, batch: Sequence[tuple[int, Encode]], threads: int = 1) -> None:
         if self._owes_touch:
             self._owes_touch = False
-            self.weights.touch()
-        for call, frames in [self._plan_encode(group, threads) for group in _groups(batch)]:
-            self.crew.run("encode", call, self.weights.encoder, frames)
+            self.weights.file.touch()
+        for plan, frames in [self._plan_encode(group) for group in _groups(batch)]:
+            self.pool.run("encode", len(frames.array), threads, plan, self.weights.encoder, frames)
 
-    def _plan_encode(self, batch: list[tuple[int, Encode]], threads: int) -> tuple[Call, Float32s]:
-        jobs: list[Job] = []
+    def _plan_encode(self, batch: list[tuple[int, Encode]]) -> tuple[Batch, Float32s]:
+        members: list[Member] = []
         positions, cells, first_row = [], [], 0
         for index, request in batch:
             slot, past, rows = self._slot(index), self._checked(request.past), request.rows
@@ -187,24 +196,22 @@ class FusedBackend:
             bias.reshape(-1)[cells[-1]] = request.bias
             shown = np.zeros(self._audio_pages, bool)
             shown[past.pages] = shown[cells[-1] // PAGE_CELLS] = True
-            own = _sight(slot.encoder, np.flatnonzero(shown), bias[shown])
-            audio = Sight(slot.audio, self._audio_pages, _NO_INTS, 0, _NO_FLOATS, 0)
-            jobs.append(Job(first_row, rows, own, audio, 0, 0, _NO_INTS, 0, _NO_FLOATS))
+            own = _view(slot.encoder, np.flatnonzero(shown), bias[shown])
+            audio = KvView(slot.audio, self._audio_pages, _NO_INTS, 0, 0)
+            members.append(Member(first_row, rows, *own, audio, _NO_FLOATS, 0, 0, _NO_INTS, 0, _NO_FLOATS))
             first_row += rows
         frames = np.concatenate([request.frames for _, request in batch], dtype=np.float32)
-        return call_of(jobs, np.concatenate(positions), np.concatenate(cells), threads), Float32s(
-            np.ascontiguousarray(frames)
-        )
+        return _batch(members, positions, cells), Float32s(np.ascontiguousarray(frames))
 
     def decode(self, batch: Sequence[tuple[int, Decode]], threads: int = 1) -> list[list[Prediction]]:
         answers: list[list[Prediction]] = []
-        for call, tokens in [self._plan_decode(group, threads) for group in _groups(batch)]:
-            self.crew.run("decode", call, self.weights.decoder, tokens)
-            answers += (self._predictions(call.jobs[index].answers.array) for index in range(call.job_count))
+        for plan, tokens in [self._plan_decode(group) for group in _groups(batch)]:
+            self.pool.run("decode", len(tokens.array), threads, plan, self.weights.decoder, tokens)
+            answers += (self._predictions(plan.members[index].answers.array) for index in range(plan.member_count))
         return answers
 
-    def _plan_decode(self, batch: list[tuple[int, Decode]], threads: int) -> tuple[Call, Int64s]:
-        jobs: list[Job] = []
+    def _plan_decode(self, batch: list[tuple[int, Decode]]) -> tuple[Batch, Int64s]:
+        members: list[Member] = []
         positions, cells, first_row, first_wanted = [], [], 0, 0
         for index, request in batch:
             slot, view = self._slot(index), self._checked(request.audio)
@@ -214,28 +221,30 @@ class FusedBackend:
             if not len(view.pages):
                 view = View(np.zeros(1, np.int64), np.full((1, PAGE_CELLS), MASKED, np.float32))
             positions.append(np.arange(cached, cached + rows))
-            own, first_cell = self._token_sight(slot, request)
+            own, first_cell = self._token_view(slot, request)
             cells.append(np.arange(first_cell, first_cell + rows))
             asked = Int64s(_indices("asked tokens", request.asked, self.weights.tokens))
             columns = ANSWER_HEAD + self.weights.decoder.watched_count + len(asked.array)
-            answers, audio = Float32s(np.empty((wanted, columns), np.float32)), _sight(slot.audio, *view)
-            jobs.append(Job(first_row, rows, own, audio, first_wanted, wanted, asked, len(asked.array), answers))
+            answers, audio = Float32s(np.empty((wanted, columns), np.float32)), _view(slot.audio, *view)
+            members.append(
+                Member(first_row, rows, *own, *audio, first_wanted, wanted, asked, len(asked.array), answers)
+            )
             first_row, first_wanted = first_row + rows, first_wanted + wanted
         tokens = _indices("tokens", [token for _, request in batch for token in request.tokens], self.weights.tokens)
-        return call_of(jobs, np.concatenate(positions), np.concatenate(cells), threads), Int64s(tokens)
+        return _batch(members, positions, cells), Int64s(tokens)
 
-    def _token_sight(self, slot: _Slot, request: Decode) -> tuple[Sight, int]:
+    def _token_view(self, slot: _Slot, request: Decode) -> tuple[tuple[KvView, Float32s], int]:
         """What the request's tokens attend to, and the cell that the first of them is stored in."""
         if request.keep:
             pages = np.arange(pages_for(request.cached + request.rows))
             bias = np.zeros(len(pages) * PAGE_CELLS, np.float32)
-            return _sight(slot.tokens, pages, bias, request.cached + 1), request.cached
+            return _view(slot.tokens, pages, bias, request.cached + 1), request.cached
         kept_pages = pages_for(request.cached)
         pages = np.arange(kept_pages + pages_for(request.rows))
         pages[kept_pages:] += self._token_pages - kept_pages
         bias = np.zeros(len(pages) * PAGE_CELLS, np.float32)
         bias[request.cached : kept_pages * PAGE_CELLS] = MASKED
-        return _sight(slot.tokens, pages, bias, kept_pages * PAGE_CELLS + 1), self._token_pages * PAGE_CELLS
+        return _view(slot.tokens, pages, bias, kept_pages * PAGE_CELLS + 1), self._token_pages * PAGE_CELLS
 
     def _predictions(self, answers: Floats) -> list[Prediction]:
         """The watched tokens are the end of text, no speech, and then the languages."""

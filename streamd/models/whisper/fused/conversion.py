@@ -1,32 +1,21 @@
 """Converts a checkpoint to packed arrays, in the order in which the kernels read them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamd.audio import Floats
+from streamd.kernels.layout import BITS_PER_NAT, PANEL
+from streamd.kernels.packing import PackedMatrix, pack_bytes, pack_rows, pack_sketch, pack_words, portable_product
+from streamd.kernels.weight_file import NamedWeight
 from streamd.models.whisper.checkpoint import Checkpoint
-from streamd.models.whisper.fused.kernels.layout import HEAD, PANEL
-from streamd.models.whisper.fused.packing import Packed, pack_bytes, pack_rows, pack_sketch, pack_words
 from streamd.models.whisper.requests import MASKED
 from streamd.models.whisper.rotation import residual_rotation
 
-BITS_PER_NAT = np.float32(1 / np.log(2))
 _CAUTIOUS_QUANTILE = 0.9  # One error stands for every token's, so it is among the larger.
-_BLOCK_ROWS = 4_096  # This bounds the memory that a product takes.
 
 Linear = tuple[Floats, Floats]
 """A weight of [outputs, inputs], and a bias."""
-
-Part = tuple[str, Packed | NDArray[Any]]
-
-
-def _product(left: Floats, right: Floats) -> Floats:
-    """BLAS rounds differently on each processor. In double precision, that is only in bits that are then dropped."""
-    blocks = (left[first : first + _BLOCK_ROWS].astype(float) @ right for first in range(0, len(left), _BLOCK_ROWS))
-    return np.concatenate([block.astype(np.float32) for block in blocks])
 
 
 class Conversion:
@@ -39,13 +28,13 @@ class Conversion:
     def __len__(self) -> int:
         return 10 + 4 * self._checkpoint.encoder.layers + 6 * self._checkpoint.decoder.layers
 
-    def __iter__(self) -> Iterator[Part]:
+    def __iter__(self) -> Iterator[NamedWeight]:
         yield from self._encoder()
         yield from self._decoder()
         for side in ("encoder", "decoder"):
-            yield f"{side}.places", _product(self._checkpoint[f"{side}.embed_positions.weight"], self._rotation)
+            yield f"{side}.places", portable_product(self._checkpoint[f"{side}.embed_positions.weight"], self._rotation)
         embeddings = self._checkpoint["decoder.embed_tokens.weight"][: self._tokens]
-        yield "embeddings", _product(embeddings, self._rotation).astype(np.float16)
+        yield "embeddings", portable_product(embeddings, self._rotation).astype(np.float16)
 
     def _linear(self, name: str, factor: float = 1.0) -> Linear:
         weight, has_bias = self._checkpoint[f"{name}.weight"], f"{name}.bias" in self._checkpoint
@@ -56,31 +45,31 @@ class Conversion:
         """Layers that read the normalised residual stream, as one matrix."""
         gain, shift = self._linear(norm)
         weight, bias = (np.concatenate(parts) for parts in zip(*linears, strict=True))
-        return _product(weight * gain, self._rotation), bias + _product(weight, shift)
+        return portable_product(weight * gain, self._rotation), bias + portable_product(weight, shift)
 
-    def _reading(self, norm: str, *linears: Linear) -> Packed:
+    def _reading(self, norm: str, *linears: Linear) -> PackedMatrix:
         return pack_bytes(*self._normalised(norm, *linears))
 
-    def _writing(self, name: str) -> Packed:
+    def _writing(self, name: str) -> PackedMatrix:
         """A layer whose result is added to the residual stream."""
         weight, bias = self._linear(name)
-        return pack_bytes(_product(self._rotation.T, weight), _product(self._rotation.T, bias))
+        return pack_bytes(portable_product(self._rotation.T, weight), portable_product(self._rotation.T, bias))
 
-    def _attention(self, name: str, *others: str) -> Iterator[Part]:
-        queries = self._linear(f"{name}.q_proj", float(BITS_PER_NAT) * HEAD**-0.5)
+    def _attention(self, name: str, *others: str) -> Iterator[NamedWeight]:
+        queries = self._linear(f"{name}.q_proj", float(BITS_PER_NAT) * self._checkpoint.encoder.head_width**-0.5)
         rest = (self._linear(f"{name}.{other}") for other in others)
         yield f"{name}.project", self._reading(f"{name}_layer_norm", queries, *rest)
         yield f"{name}.merge", self._writing(f"{name}.out_proj")
 
-    def _feed_forward(self, layer: str) -> Iterator[Part]:
+    def _feed_forward(self, layer: str) -> Iterator[NamedWeight]:
         yield f"{layer}.expand", self._reading(f"{layer}.final_layer_norm", self._linear(f"{layer}.fc1"))
         yield f"{layer}.contract", self._writing(f"{layer}.fc2")
 
-    def _encoder(self) -> Iterator[Part]:
+    def _encoder(self) -> Iterator[NamedWeight]:
         for name in ("encoder.conv1", "encoder.conv2"):
             weight, bias = self._linear(name)
             yield name, pack_words(weight.transpose(0, 2, 1).reshape(len(weight), -1), bias)
-        yield "rotation", pack_words(self._rotation.T, np.zeros(len(self._rotation), np.float32))
+        yield "rotation", pack_words(self._rotation.T)
         for index in range(self._checkpoint.encoder.layers):
             yield from self._attention(f"encoder.layers.{index}.self_attn", "k_proj", "v_proj")
             yield from self._feed_forward(f"encoder.layers.{index}")
@@ -88,7 +77,7 @@ class Conversion:
         names = [f"decoder.layers.{index}.encoder_attn.{kind}_proj" for index in layers for kind in "kv"]
         yield "cross", self._reading("encoder.layer_norm", *map(self._linear, names))
 
-    def _decoder(self) -> Iterator[Part]:
+    def _decoder(self) -> Iterator[NamedWeight]:
         for index in range(self._checkpoint.decoder.layers):
             yield from self._attention(f"decoder.layers.{index}.self_attn", "k_proj", "v_proj")
             yield from self._attention(f"decoder.layers.{index}.encoder_attn")

@@ -1,4 +1,7 @@
 import os
+import platform
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +18,16 @@ from streamd.models.whisper.requests import MASKED, PAGE_CELLS, Decode, Encode, 
 from streamd.runtime.providers import Runtime
 
 CELLS = 112
+
+PACK = """
+import zlib
+from streamd.models.hub import fetch
+from streamd.models.whisper.checkpoint import Checkpoint
+from streamd.models.whisper.fused.conversion import Conversion
+
+for name, part in Conversion(Checkpoint(fetch("tiny")), 2_000):
+    print(name, *(zlib.crc32(values.tobytes()) for values in (part if isinstance(part, tuple) else [part])))
+"""
 
 
 def view_of(bias):
@@ -72,10 +85,13 @@ def fused(tmp_path):
     return make
 
 
-def test_the_plain_kernels_are_as_near_the_float_graphs_as_the_int8_graphs_are(random_whisper, fused, plain, tmp_path):
+@pytest.mark.parametrize("head_width", [64, 128])
+def test_the_plain_kernels_are_as_near_the_float_graphs_as_the_int8_graphs_are(
+    random_whisper, fused, plain, tmp_path, head_width
+):
     predictions = {"fused": [], "int8": [], "float32": []}
     for seed, kind in product(range(5), predictions):
-        whisper = random_whisper(seed)
+        whisper = random_whisper(seed, head_width=head_width)
         runtime = Runtime("cpu", 1, tmp_path)
         backend = fused(whisper, plain) if kind == "fused" else OnnxBackend(*whisper, runtime, kind, CELLS)
         backend.reserve(3)
@@ -89,10 +105,10 @@ def test_the_plain_kernels_are_as_near_the_float_graphs_as_the_int8_graphs_are(r
             assert np.abs(np.log(ours / exact)).mean() < min(0.1, 1.5 * np.abs(np.log(int8 / exact)).mean()), field
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_every_instruction_set_gives_the_plain_bits(random_whisper, fused, library, plain, seed):
+@pytest.mark.parametrize(("seed", "head_width"), [(0, 64), (1, 64), (2, 64), (3, 64), (0, 128), (1, 128)])
+def test_every_instruction_set_gives_the_plain_bits(random_whisper, fused, library, plain, seed, head_width):
     extreme = seed % 2 == 1
-    whisper = random_whisper(seed, extreme)
+    whisper = random_whisper(seed, extreme, head_width)
     conversations = {slot: conversation(whisper, 10 * seed + slot, extreme) for slot in range(3)}
     expected = hold(fused(whisper, plain), conversations)
     assert all(np.isfinite(np.hstack(each)).all() for predictions in expected.values() for each in predictions)
@@ -155,7 +171,7 @@ def test_a_stream_of_nonsense_harms_neither_its_batch_nor_its_slots_next_stream(
 def test_a_request_out_of_bounds_is_refused_before_any_kernel_runs(random_whisper, fused, best, index, change):
     whisper = random_whisper(0)
     backend, request = fused(whisper, best), conversation(whisper, 0)[index]
-    backend.crew.run = lambda *_: pytest.fail("a kernel ran")
+    backend.pool.run = lambda *_: pytest.fail("a kernel ran")
     answer = backend.encode if isinstance(request, Encode) else backend.decode
     with pytest.raises(ValueError, match=r"request|view|tokens"):
         answer([(0, request), (1, replace(request, **change(request)))])
@@ -215,3 +231,15 @@ def test_a_call_does_not_wait_for_a_helper_that_never_wakes(random_whisper, fuse
     finally:
         release.set()
     assert bits(hold(backend, {0: requests}, 3)) == expected
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
+def test_the_packed_weights_do_not_depend_on_how_blas_rounds():
+    """The kernels turn a difference in the last bit of their input into different words."""
+
+    def checksums(**variables):
+        return subprocess.check_output([sys.executable, "-c", PACK], env=os.environ | variables, text=True).splitlines()
+
+    here = checksums()
+    assert len(here) > 40
+    assert checksums(OPENBLAS_CORETYPE="Nehalem") == here

@@ -5,8 +5,8 @@ import pytest
 from support import speech
 
 from streamd.engine.loading import load
+from streamd.kernels.records import Float32s
 from streamd.measure.replay import replay
-from streamd.models.whisper.fused.kernels.records import Float32s
 
 
 def sketched_and_exact(loaded, settings, samples, language):

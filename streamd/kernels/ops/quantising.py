@@ -1,6 +1,6 @@
 """Turns rows of floats into the levels that products read. Each row has its own scale, so batching changes nothing."""
 
-from streamd.models.whisper.fused.kernels.intrinsics import (
+from streamd.kernels.codegen.intrinsics import (
     as_words,
     fma,
     larger,
@@ -16,8 +16,9 @@ from streamd.models.whisper.fused.kernels.intrinsics import (
     store_words,
     total,
 )
-from streamd.models.whisper.fused.kernels.language import Scalar, Vector, kernel
-from streamd.models.whisper.fused.kernels.layout import (
+from streamd.kernels.codegen.language import Scalar, Vector, kernel
+from streamd.kernels.codegen.plain import prepare_row
+from streamd.kernels.layout import (
     LANES,
     ROW_GAP,
     ROW_LEVELS,
@@ -25,12 +26,11 @@ from streamd.models.whisper.fused.kernels.layout import (
     RUN,
     RUN_ROUNDING,
     WIDE_LENGTH,
-    Space,
-    Worker,
+    Thread,
+    Workspace,
 )
-from streamd.models.whisper.fused.kernels.plain import prepare_row
-from streamd.models.whisper.fused.kernels.records import Float32s
-from streamd.models.whisper.fused.kernels.team import share
+from streamd.kernels.ops.phases import share
+from streamd.kernels.records import Float32s
 
 ROWS_PER_ITEM = 8
 _LEAST_UNIT = 1e-14
@@ -51,7 +51,7 @@ def _unit(peaks: Vector, run_squares: Vector) -> Scalar:
 
 
 @kernel
-def quantise_row(space: Space, row: int, source: Float32s, size: int, normalise: bool) -> None:
+def quantise_row(workspace: Workspace, row: int, source: Float32s, size: int, normalise: bool) -> None:
     """Layer normalisation costs only a shift and a change of scale, as its gain and bias are in the next weights."""
     mean = peaks = run_squares = squares = splat(0)
     if normalise:
@@ -63,36 +63,36 @@ def quantise_row(space: Space, row: int, source: Float32s, size: int, normalise:
         both = fma(first, first, second * second)
         squares, run_squares = squares + both, larger(pair_totals(both), run_squares)
         peaks = larger(larger(magnitude(first), magnitude(second)), peaks)
-    unit, levels = _unit(peaks, run_squares), space.levels + row * level_stride(size)
+    unit, levels = _unit(peaks, run_squares), workspace.levels + row * level_stride(size)
     gain = splat(1 / unit)
     for index in range(0, size, LANES):
         store_bytes(levels + index, load(source + index) - mean, gain)
     prepare_row(levels, size)
-    space.scales[row] = unit / root(total(squares) / size + _NORM_EPSILON) if normalise else unit
+    workspace.scales[row] = unit / root(total(squares) / size + _NORM_EPSILON) if normalise else unit
 
 
 @kernel
-def quantise(worker: Worker, source: Float32s, normalise: bool) -> None:
+def quantise(thread: Thread, source: Float32s, normalise: bool) -> None:
     """Take every row of the call from `source`, which is shaped like the residual stream."""
-    rows, width = worker.call.rows, worker.space.width
-    for item in share(worker, -(-rows // ROWS_PER_ITEM)):
+    rows, width = thread.rows, thread.workspace.width
+    for item in share(thread, -(-rows // ROWS_PER_ITEM)):
         for row in range(item * ROWS_PER_ITEM, min(rows, (item + 1) * ROWS_PER_ITEM)):
-            quantise_row(worker.space, row, source + row * (width + ROW_GAP), width, normalise)
+            quantise_row(thread.workspace, row, source + row * (width + ROW_GAP), width, normalise)
 
 
 @kernel
-def quantise_hidden(worker: Worker, size: int) -> None:
+def quantise_hidden(thread: Thread, size: int) -> None:
     """Take every row from the middle of a feed-forward layer, which is kept in half precision to spare the cache."""
-    rows, space = worker.call.rows, worker.space
-    for item in share(worker, -(-rows // ROWS_PER_ITEM)):
+    rows, workspace = thread.rows, thread.workspace
+    for item in share(thread, -(-rows // ROWS_PER_ITEM)):
         for row in range(item * ROWS_PER_ITEM, min(rows, (item + 1) * ROWS_PER_ITEM)):
-            source, levels = space.hidden + row * (size + ROW_GAP), space.levels + row * level_stride(size)
+            source, levels = workspace.hidden + row * (size + ROW_GAP), workspace.levels + row * level_stride(size)
             peaks = run_squares = splat(0)
             for index in range(0, size, RUN):
                 first, second = load_halves(source + index), load_halves(source + index + LANES)
                 run_squares = larger(pair_totals(fma(first, first, second * second)), run_squares)
                 peaks = larger(larger(magnitude(first), magnitude(second)), peaks)
-            space.scales[row] = unit = _unit(peaks, run_squares)
+            workspace.scales[row] = unit = _unit(peaks, run_squares)
             gain = splat(1 / unit)
             for index in range(0, size, LANES):
                 store_bytes(levels + index, load_halves(source + index), gain)
@@ -100,12 +100,12 @@ def quantise_hidden(worker: Worker, size: int) -> None:
 
 
 @kernel
-def quantise_wide_row(space: Space, row: int, source: Float32s, size: int) -> None:
-    """To 16 bits, for the stem, whose rounding errors would reach every layer."""
+def quantise_wide_row(workspace: Workspace, row: int, source: Float32s, size: int) -> None:
+    """To 16 bits, for a first layer, whose rounding errors would reach all the others."""
     squares = splat(0)
     for index in range(0, size, LANES):
         squares = fma(load(source + index), load(source + index), squares)
-    space.scales[row] = unit = max(root(total(squares)) / single(WIDE_LENGTH), single(_LEAST_UNIT))
-    levels, gain = as_words(space.levels + row * level_stride(2 * size)), splat(1 / unit)
+    workspace.scales[row] = unit = max(root(total(squares)) / single(WIDE_LENGTH), single(_LEAST_UNIT))
+    levels, gain = as_words(workspace.levels + row * level_stride(2 * size)), splat(1 / unit)
     for index in range(0, size, LANES):
         store_words(levels + index, load(source + index), gain)

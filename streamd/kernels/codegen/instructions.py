@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from streamd.models.whisper.fused.kernels.intrinsics import pick
-from streamd.models.whisper.fused.kernels.language import I8, I16, Builder, Value, call
+from streamd.kernels.codegen.intrinsics import pick
+from streamd.kernels.codegen.language import I8, I16, Builder, Value, call
 
 Step = Callable[[Builder, Value, Value, Value], Value]
 """Takes the sums, the columns' bytes, and the row's bytes repeated in every lane. Returns the new sums."""
 
 
-class Dialect(NamedTuple):
+class InstructionSet(NamedTuple):
     lanes: int  # The 32-bit sums in a register.
     strips: int  # How many strips the registers can hold a tile's sums for.
     copies: int  # How many steps each turn of a loop takes. Small steps would be slowed by the loop itself.
@@ -56,11 +56,11 @@ def _arm_words(b: Builder, sums: Value, columns: Value, row: Value) -> Value:
     return sums
 
 
-DIALECTS = {
-    "avx512-vnni": Dialect(16, 4, 1, _vnni("vpdpbusd", "v"), _vnni("vpdpwssd", "v")),
-    "avx-vnni": Dialect(8, 1, 4, _vnni("{vex} vpdpbusd", "x"), _vnni("{vex} vpdpwssd", "x")),
+INSTRUCTION_SETS = {
+    "avx512-vnni": InstructionSet(16, 4, 1, _vnni("vpdpbusd", "v"), _vnni("vpdpwssd", "v")),
+    "avx-vnni": InstructionSet(8, 1, 4, _vnni("{vex} vpdpbusd", "x"), _vnni("{vex} vpdpwssd", "x")),
     # The same loops in AVX-512's encoding, so that a processor without AVX-VNNI can test them.
-    "avx-vnni-evex": Dialect(8, 1, 4, _vnni("vpdpbusd", "x"), _vnni("vpdpwssd", "x")),
-    "avx2": Dialect(8, 1, 8, _avx2("vpmaddubsw", "vpaddw"), _avx2("vpmaddwd", "vpaddd"), _avx2_widen),
-    "arm-dot": Dialect(4, 1, 1, _arm_bytes, _arm_words),
+    "avx-vnni-evex": InstructionSet(8, 1, 4, _vnni("vpdpbusd", "x"), _vnni("vpdpwssd", "x")),
+    "avx2": InstructionSet(8, 1, 8, _avx2("vpmaddubsw", "vpaddw"), _avx2("vpmaddwd", "vpaddd"), _avx2_widen),
+    "arm-dot": InstructionSet(4, 1, 1, _arm_bytes, _arm_words),
 }

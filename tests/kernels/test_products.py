@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
+from streamd.kernels.layout import PANEL, Matrix
+from streamd.kernels.packing import pack_bytes
+from streamd.kernels.pool import Capacity, ThreadPool
 from streamd.kernels.rates import multiply
-from streamd.models.whisper.fused.crew import Crew, Sizes
-from streamd.models.whisper.fused.kernels.layout import PANEL, Matrix
-from streamd.models.whisper.fused.kernels.records import Float32s, Int8s
-from streamd.models.whisper.fused.packing import pack_bytes
+from streamd.kernels.records import Float32s, Int8s
 
-SIZES = Sizes(rows=32, cells=16, width=64, hidden=5_120, mel_bins=16, logits=64)
+CAPACITY = Capacity(rows=32, cells=16, width=64, head_width=64, hidden=5_120)
 
 
 def product(library, weight, rows):
-    scales, biases, levels = pack_bytes(weight, np.zeros(len(weight), np.float32))
+    scales, biases, levels = pack_bytes(weight)
     matrix = Matrix(Int8s(levels), 8, Float32s(scales), Float32s(biases), weight.shape[1], len(weight) // PANEL)
-    return multiply(Crew(library, SIZES), matrix, rows)
+    return multiply(ThreadPool(library, CAPACITY), matrix, rows)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 
 typedef void Entry(long, long, long, long, long);
-Entry encode, decode, linear, spin;
+Entry ENTRIES; /* The compiler's command line names them. */
 
 int streamd_nap(int microseconds) { return 0; }
 
 int main(int count, char **arguments) {
-    Entry *entries[] = {encode, decode, linear, spin};
+    Entry *entries[] = {ENTRIES};
     size_t size = atol(arguments[2]);
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
     long *image = mmap((void *)atol(arguments[1]), size, PROT_READ | PROT_WRITE, flags, -1, 0);

@@ -9,8 +9,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 
-from streamd.kernels.targets import NAP
-from streamd.models.whisper.fused.kernels.language import (
+from streamd.kernels.codegen.language import (
     F32,
     FLOATS,
     I8,
@@ -26,8 +25,9 @@ from streamd.models.whisper.fused.kernels.language import (
     call,
     primitive,
 )
-from streamd.models.whisper.fused.kernels.layout import LANES
-from streamd.models.whisper.fused.kernels.records import Float16s, Float32s, Int8s, Int16s, Int32s, Int64s
+from streamd.kernels.layout import LANES
+from streamd.kernels.records import Float16s, Float32s, Int8s, Int16s, Int32s, Int64s
+from streamd.kernels.targets import NAP
 
 LOWEST = -1e30
 

@@ -4,18 +4,9 @@ Each multiplies up to TILE_ROWS rows, which lie `stride` elements apart, and wri
 `ahead` and `pace` only tell a fast version what to prefetch: `pace` bytes from `ahead` for each step of each strip.
 """
 
-from streamd.models.whisper.fused.kernels.language import replaceable
-from streamd.models.whisper.fused.kernels.layout import (
-    HEAD,
-    LANES,
-    PAGE_VALUES,
-    PAGE_WORDS,
-    PANEL,
-    SKETCH_STEPS,
-    SPIN_SUMS,
-    WEIGHT_OFFSET,
-)
-from streamd.models.whisper.fused.kernels.records import Int8s, Int16s, Int32s, Int64s
+from streamd.kernels.codegen.language import entry, replaceable
+from streamd.kernels.layout import LANES, PAGE_SCALE_WORDS, PANEL, SKETCH_STEPS, SPIN_SUMS, WEIGHT_OFFSET
+from streamd.kernels.records import Int8s, Int16s, Int32s, Int64s
 
 
 @replaceable
@@ -64,31 +55,41 @@ def multiply_words(
 
 @replaceable
 def multiply_keys(
-    rows: int, queries: Int16s, head: Int16s, pages: Int64s, page_count: int, scores: Int32s, stride: int
+    rows: int, queries: Int16s, width: int, head: Int16s, pages: Int64s, page_count: int, scores: Int32s, stride: int
 ) -> None:
     """Score each query against each cell. A fast version may write up to three pages past the last."""
+    page_words = 2 * LANES * width + PAGE_SCALE_WORDS
     for row in range(rows):
         for cell in range(page_count * LANES):
-            key, result = head + pages[cell // LANES] * PAGE_WORDS + cell % LANES * 2, 0
-            for index in range(HEAD):
-                result += queries[row * HEAD + index] * key[index // 2 * 2 * LANES + index % 2]
+            key, result = head + pages[cell // LANES] * page_words + cell % LANES * 2, 0
+            for index in range(width):
+                result += queries[row * width + index] * key[index // 2 * 2 * LANES + index % 2]
             scores[row * stride + cell] = result
 
 
 @replaceable
 def multiply_values(
-    rows: int, weights: Int16s, stride: int, head: Int16s, pages: Int64s, page_count: int, sums: Int32s, ahead: Int16s
+    rows: int,
+    weights: Int16s,
+    stride: int,
+    panel: Int16s,
+    page_words: int,
+    pages: Int64s,
+    page_count: int,
+    sums: Int32s,
+    ahead: Int16s,
 ) -> None:
-    """Add up the cells' values, each times its weight. `ahead` is the head whose keys are likely to be next."""
+    """Add up one panel of the cells' values, each times its weight. `ahead` is the keys that are likely to be next."""
     for row in range(rows):
-        for column in range(HEAD):
-            values, result = head + PAGE_VALUES + column // LANES * LANES * LANES + column % LANES * 2, 0
+        for column in range(PANEL):
+            values, result = panel + column // LANES * LANES * LANES + column % LANES * 2, 0
             for cell in range(page_count * LANES):
-                value = values[pages[cell // LANES] * PAGE_WORDS + cell % LANES // 2 * 2 * LANES + cell % 2]
+                value = values[pages[cell // LANES] * page_words + cell % LANES // 2 * 2 * LANES + cell % 2]
                 result += weights[row * stride + cell] * value
-            sums[row * HEAD + column] = result
+            sums[row * PANEL + column] = result
 
 
+@entry
 @replaceable
 def spin(turns: int, sums: Int32s) -> None:
     """Do a step's multiply-adds SPIN_SUMS times a turn, to time the core. `sums` has room for one step more."""

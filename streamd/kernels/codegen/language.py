@@ -15,8 +15,8 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AttributeTemplate, infer_getattr, infer_global, make_concrete_template
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
-from streamd.models.whisper.fused.kernels.layout import LANES
-from streamd.models.whisper.fused.kernels.records import Float16s, Pointer, Record, Table
+from streamd.kernels.layout import LANES
+from streamd.kernels.records import Float16s, Pointer, Record, Table
 
 Builder: TypeAlias = Any
 Value: TypeAlias = Any
@@ -37,6 +37,9 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}  # Kernels neither raise nor 
 
 exported: dict[str, Any] = {}
 """Compiled functions with C's calling convention, by name."""
+
+entries: dict[str, int] = {}
+"""Those that Python may call, and how many arguments each takes."""
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -113,15 +116,21 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     return cast(Callable[Arguments, Result], compile_now(function))
 
 
+def _export(function: Callable[..., Any]) -> str:
+    if function.__name__ not in exported:
+        exported[function.__name__] = numba.cfunc(_signature(function), **_OPTIONS)(function)
+    return function.__name__
+
+
 def entry(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile a function for Python to call."""
-    exported[function.__name__] = numba.cfunc(_signature(function), **_OPTIONS)(function)
+    entries[_export(function)] = len(_signature(function).args)
     return function
 
 
 def replaceable(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Compile a function that kernels call by name, so that an instruction set can put its own in its place."""
-    name = entry(function).__name__
+    name = _export(function)
     binding.add_symbol(name, exported[name].address)
     _define(function, _signature(function), lambda b, *values: call(b, name, ir.VoidType(), *values))
     return function

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.audio import Floats
-from streamd.models.whisper.fused.kernels.layout import (
+from streamd.kernels.layout import (
     LANES,
     ROW_LEVELS,
     RUN,
@@ -20,12 +20,19 @@ from streamd.models.whisper.fused.kernels.layout import (
 )
 
 _LEAST_SCALE = np.float32(1e-14)
+_BLOCK_ROWS = 4_096  # This bounds the memory that a product takes.
 
 
-class Packed(NamedTuple):
+class PackedMatrix(NamedTuple):
     scales: Floats
     biases: Floats
     levels: NDArray[np.int8]  # [strips, steps, LANES, 4 bytes], except from `pack_rows`.
+
+
+def portable_product(left: Floats, right: Floats) -> Floats:
+    """BLAS rounds differently on each processor. In double precision, that is only in bits that are then dropped."""
+    blocks = (left[first : first + _BLOCK_ROWS].astype(float) @ right for first in range(0, len(left), _BLOCK_ROWS))
+    return np.concatenate([block.astype(np.float32) for block in blocks])
 
 
 def byte_levels(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
@@ -42,23 +49,26 @@ def _strips(levels: NDArray[np.int8] | NDArray[np.int16]) -> NDArray[np.int8]:
     return np.ascontiguousarray(steps.transpose(0, 2, 1))[..., None].view(np.int8)
 
 
-def pack_bytes(weight: Floats, bias: Floats) -> Packed:
+def pack_bytes(weight: Floats, bias: Floats | None = None) -> PackedMatrix:
     levels, scales = byte_levels(weight)
-    return Packed(scales, bias, _strips(levels + np.int8(WEIGHT_OFFSET)))
+    return PackedMatrix(
+        scales, np.zeros_like(scales) if bias is None else bias, _strips(levels + np.int8(WEIGHT_OFFSET))
+    )
 
 
-def pack_words(weight: Floats, bias: Floats) -> Packed:
+def pack_words(weight: Floats, bias: Floats | None = None) -> PackedMatrix:
     scales = np.maximum(np.linalg.norm(weight, axis=1) / WIDE_LENGTH, _LEAST_SCALE)
-    return Packed(scales, bias, _strips(np.rint(weight / scales[:, None]).astype(np.int16)))
+    levels = np.rint(weight / scales[:, None]).astype(np.int16)
+    return PackedMatrix(scales, np.zeros_like(scales) if bias is None else bias, _strips(levels))
 
 
-def pack_rows(weight: Floats, bias: Floats) -> Packed:
+def pack_rows(weight: Floats, bias: Floats) -> PackedMatrix:
     """Plain rows of 8-bit levels, for computing one output at a time."""
     scales = np.maximum(np.abs(weight).max(axis=1) / ROW_LEVELS, _LEAST_SCALE)
-    return Packed(scales, bias, np.rint(weight / scales[:, None]).astype(np.int8))
+    return PackedMatrix(scales, bias, np.rint(weight / scales[:, None]).astype(np.int8))
 
 
-def pack_sketch(weight: Floats, bias: Floats) -> tuple[Packed, Floats]:
+def pack_sketch(weight: Floats, bias: Floats) -> tuple[PackedMatrix, Floats]:
     """Logits in 2 bits a weight, and the standard error of each for a normalised row."""
     # For normally distributed weights, the best four evenly spaced levels lie one standard deviation apart.
     scales = np.maximum(np.linalg.norm(weight, axis=1) / np.float32(weight.shape[1] ** 0.5), _LEAST_SCALE)
@@ -68,4 +78,4 @@ def pack_sketch(weight: Floats, bias: Floats) -> tuple[Packed, Floats]:
     lines = np.bitwise_or.reduce(steps << np.arange(0, 8, 2, dtype=np.uint8)[:, None], axis=2)
     # What the sketch leaves out raises a token's probability on average, so the unlikely tokens keep their total.
     bias = bias + errors**2 * np.float32(np.log(2) / 2)
-    return Packed(scales, bias, _strips(lines.view(np.int8).reshape(len(weight), -1))), errors
+    return PackedMatrix(scales, bias, _strips(lines.view(np.int8).reshape(len(weight), -1))), errors

@@ -2,7 +2,7 @@
 
 Every thread runs the whole call, which is a series of phases, each made of independent items:
 
-    for item in share(worker, count):
+    for item in share(thread, count):
         ...
 
 Items come from one shared counter, so nobody waits for a thread that is late or asleep unless it holds an item.
@@ -11,31 +11,31 @@ The number of items in a phase must depend only on the call's records, because a
 
 from collections.abc import Iterator
 
-from streamd.models.whisper.fused.kernels.intrinsics import increment, increment_from, nap, observe
-from streamd.models.whisper.fused.kernels.language import kernel, until_negative
-from streamd.models.whisper.fused.kernels.layout import FINISHED, HOLDING, PHASE_END, PHASE_START, TAKEN, Worker
+from streamd.kernels.codegen.intrinsics import increment, increment_from, nap, observe
+from streamd.kernels.codegen.language import kernel, until_negative
+from streamd.kernels.layout import FINISHED, HOLDING, PHASE_END, PHASE_START, TAKEN, Thread
 
 # About a tenth of a millisecond. A longer wait suggests that the other thread has lost its core and could use ours.
 _PATIENCE = 300_000
 
 
 @kernel
-def _wait(worker: Worker, items: int) -> None:
+def _wait(thread: Thread, items: int) -> None:
     looks = 0
-    while observe(worker.call.counters + FINISHED) < items:
+    while observe(thread.shared + FINISHED) < items:
         looks += 1
         if looks > _PATIENCE:
             nap()
 
 
 @kernel
-def _take(worker: Worker) -> int:
+def _take(thread: Thread) -> int:
     """Report the last item done, and return the next one of this phase, or -1 if all have been taken."""
-    own, shared = worker.counters, worker.call.counters
+    own, shared = thread.counters, thread.shared
     if own[HOLDING]:
         increment(shared + FINISHED)
     else:
-        _wait(worker, own[PHASE_START])
+        _wait(thread, own[PHASE_START])
     item: int = observe(shared + TAKEN)
     while item < own[PHASE_END]:
         if increment_from(shared + TAKEN, item):
@@ -50,14 +50,15 @@ _items = until_negative(_take)
 
 
 @kernel
-def share(worker: Worker, count: int) -> Iterator[int]:
+def share(thread: Thread, count: int) -> Iterator[int]:
     """Begin a phase, and give this thread's part of its items. The loop must run to its end."""
-    worker.counters[PHASE_START] = worker.counters[PHASE_END]
-    worker.counters[PHASE_END] += count
-    return _items(worker)
+    thread.counters[PHASE_START] = thread.counters[PHASE_END]
+    thread.counters[PHASE_END] += count
+    return _items(thread)
 
 
 @kernel
-def end(worker: Worker) -> None:
-    if worker.leads:
-        _wait(worker, worker.counters[PHASE_END])
+def finish(thread: Thread) -> None:
+    """Every entry point ends with this."""
+    if thread.leads:
+        _wait(thread, thread.counters[PHASE_END])

@@ -7,17 +7,14 @@ from contextlib import contextmanager
 from llvmlite import ir
 from numba.core import cgutils
 
-from streamd.models.whisper.fused.kernels import plain
-from streamd.models.whisper.fused.kernels.dialects import Dialect, Step
-from streamd.models.whisper.fused.kernels.emitter import Number, loop, unrolled
-from streamd.models.whisper.fused.kernels.intrinsics import fetch_early, pick, read, repeat, write
-from streamd.models.whisper.fused.kernels.language import I8, I16, I32, I64, Builder, Value, call
-from streamd.models.whisper.fused.kernels.layout import (
-    HEAD,
+from streamd.kernels.codegen import plain
+from streamd.kernels.codegen.emitter import Number, loop, unrolled
+from streamd.kernels.codegen.instructions import InstructionSet, Step
+from streamd.kernels.codegen.intrinsics import fetch_early, pick, read, repeat, write
+from streamd.kernels.codegen.language import I8, I16, I32, I64, Builder, Value, call
+from streamd.kernels.layout import (
+    HEAD_WIDTHS,
     LANES,
-    PAGE_KEY_SCALES,
-    PAGE_VALUES,
-    PAGE_WORDS,
     PANEL,
     RUN,
     SKETCH_STEPS,
@@ -26,34 +23,34 @@ from streamd.models.whisper.fused.kernels.layout import (
     STRIPS,
     TILE_ROWS,
     WEIGHT_OFFSET,
+    page_words,
 )
 
-_PAGE_BYTES, _VALUES_AT, _SCALES_AT = 2 * PAGE_WORDS, 2 * PAGE_VALUES, 2 * PAGE_KEY_SCALES
-_KEY_STEPS, _VALUE_STEPS, _RUN_STEPS = HEAD // 2, LANES // 2, RUN // 4
+_VALUE_STEPS, _RUN_STEPS = LANES // 2, RUN // 4
 _SKETCH_RUN_LINES = 4  # That is 32 products of at most 3 times 127 in each 16-bit sum.
 
 
 class _Tile:
     """The sums of a fixed number of rows, for as many strips as the registers hold."""
 
-    def __init__(self, b: Builder, dialect: Dialect, rows: int) -> None:
-        self.b, self.dialect = b, dialect
-        self._kind = ir.VectorType(I32, dialect.lanes)
-        self._parts = range(0, STEP_BYTES, 4 * dialect.lanes)
-        registers = dialect.strips * len(self._parts)
+    def __init__(self, b: Builder, isa: InstructionSet, rows: int) -> None:
+        self.b, self.isa = b, isa
+        self._kind = ir.VectorType(I32, isa.lanes)
+        self._parts = range(0, STEP_BYTES, 4 * isa.lanes)
+        registers = isa.strips * len(self._parts)
         self._sums = [[cgutils.alloca_once(b, self._kind) for _ in range(registers)] for _ in range(rows)]
 
     @contextmanager
     def strips(self) -> Iterator[list[Number]]:
         """Go through a panel in as few turns as possible. Gives the numbers of this turn's strips."""
-        with loop(self.b, STRIPS // self.dialect.strips) as turn:
-            yield [turn * self.dialect.strips + index for index in range(self.dialect.strips)]
+        with loop(self.b, STRIPS // self.isa.strips) as turn:
+            yield [turn * self.isa.strips + index for index in range(self.isa.strips)]
 
     def steps(self, count: Number | int) -> Iterator[Number]:
-        return unrolled(self.b, count, self.dialect.copies)
+        return unrolled(self.b, count, self.isa.copies)
 
     def _four_bytes(self, address: Number) -> Value:
-        return repeat(self.b, read(self.b, I32, address.value), self.dialect.lanes)
+        return repeat(self.b, read(self.b, I32, address.value), self.isa.lanes)
 
     def clear(self) -> None:
         for sums in self._sums:
@@ -72,7 +69,7 @@ class _Tile:
         b = self.b
         columns = [read(b, self._kind, (strip + part).value) for strip in strips for part in self._parts]
         if two_bits_from is not None:
-            shift, mask = (self._kind([each] * self.dialect.lanes) for each in (two_bits_from, 0x0303_0303))
+            shift, mask = (self._kind([each] * self.isa.lanes) for each in (two_bits_from, 0x0303_0303))
             columns = [b.and_(b.lshr(column, shift), mask) for column in columns]
         for row, sums in enumerate(self._sums):
             inputs = self._four_bytes(left + stride * row)
@@ -82,17 +79,17 @@ class _Tile:
     def _places(self, out: Number, stride: Number | int) -> Iterator[tuple[Value, Value]]:
         for row, sums in enumerate(self._sums):
             for index, register in enumerate(sums):
-                yield (out + stride * row + 4 * self.dialect.lanes * index).value, self.b.load(register)
+                yield (out + stride * row + 4 * self.isa.lanes * index).value, self.b.load(register)
 
     def store(self, out: Number, stride: Number | int) -> None:
         for place, sums in self._places(out, stride):
             write(self.b, place, sums)
 
     def widen_into(self, out: Number, stride: int) -> None:
-        assert self.dialect.widen
+        assert self.isa.widen
         for place, sums in self._places(out, stride):
             # Widening comes before the load, or AVX2 would need one register more than it has.
-            widened = self.dialect.widen(self.b, sums)
+            widened = self.isa.widen(self.b, sums)
             write(self.b, place, self.b.add(widened, read(self.b, self._kind, place)))
 
 
@@ -105,11 +102,11 @@ def _multiply_bytes(
         for strip in strips:
             fetch_early(b, (ahead + (strip * steps + step) * pace).value)
         columns = [panel + (strip * steps + step) * STEP_BYTES for strip in strips]
-        tile.add(tile.dialect.add_bytes, levels + step * 4, stride, columns)
+        tile.add(tile.isa.add_bytes, levels + step * 4, stride, columns)
 
     with tile.strips() as strips:
         out = sums + strips[0] * STEP_BYTES
-        if not tile.dialect.widen:
+        if not tile.isa.widen:
             tile.start_from(offsets, stride)
             for step in tile.steps(steps):
                 add(step)
@@ -135,12 +132,12 @@ def _multiply_sketch(
         columns = [panel + (strip * lines + line) * STEP_BYTES for strip in strips]
         for step in range(SKETCH_STEPS):
             inputs = levels + (line * SKETCH_STEPS + step) * 4
-            tile.add(tile.dialect.add_bytes, inputs, stride, columns, two_bits_from=2 * step)
+            tile.add(tile.isa.add_bytes, inputs, stride, columns, two_bits_from=2 * step)
 
     with tile.strips() as strips:
         out = sums + strips[0] * STEP_BYTES
         tile.clear()
-        if not tile.dialect.widen:
+        if not tile.isa.widen:
             with loop(b, lines) as line:
                 add(line)
             tile.store(out, 4 * PANEL)
@@ -163,31 +160,45 @@ def _multiply_words(
             for strip in strips:
                 fetch_early(tile.b, (ahead + (strip * steps + step) * pace).value)
             columns = [panel + (strip * steps + step) * STEP_BYTES for strip in strips]
-            tile.add(tile.dialect.add_words, levels + step * 4, stride * 2, columns)
+            tile.add(tile.isa.add_words, levels + step * 4, stride * 2, columns)
         tile.store(sums + strips[0] * STEP_BYTES, 4 * PANEL)
 
 
-def _page_offset(b: Builder, pages: Number, index: Number) -> Number:
-    return Number(b, read(b, I64, (pages + index * 8).value)) * _PAGE_BYTES
+def _page_offset(b: Builder, pages: Number, index: Number, words: Number | int) -> Number:
+    return Number(b, read(b, I64, (pages + index * 8).value)) * (words * 2)
 
 
-def _multiply_keys(
-    tile: _Tile, queries: Number, head: Number, pages: Number, page_count: Number, scores: Number, stride: Number
+def _multiply_keys(tile: _Tile, queries: Number, width: Number, *rest: Number) -> None:
+    """Each width of head gets its own loop, as constant strides are faster."""
+    for known in HEAD_WIDTHS:
+        with tile.b.if_then(tile.b.icmp_signed("==", width.value, I64(known))):
+            _multiply_keys_of(tile, queries, known, *rest)
+
+
+def _multiply_keys_of(
+    tile: _Tile,
+    queries: Number,
+    width: int,
+    head: Number,
+    pages: Number,
+    page_count: Number,
+    scores: Number,
+    stride: Number,
 ) -> None:
     """Each page is a strip. Its values and scales are prefetched meanwhile."""
-    b, at_once = tile.b, tile.dialect.strips
+    b, at_once, values_at = tile.b, tile.isa.strips, 2 * LANES * width
     with loop(b, (page_count + (at_once - 1)) // at_once) as turn:
         indices = [(turn * at_once + index).at_most(page_count + -1) for index in range(at_once)]
-        strips = [head + _page_offset(b, pages, index) for index in indices]
+        strips = [head + _page_offset(b, pages, index, page_words(width)) for index in indices]
         for strip in strips:
             for line in (0, STEP_BYTES):
-                fetch_early(b, (strip + _SCALES_AT + line).value)
+                fetch_early(b, (strip + 2 * values_at + line).value)
         tile.clear()
-        for step in tile.steps(_KEY_STEPS):
+        for step in tile.steps(width // 2):
             columns = [strip + step * STEP_BYTES for strip in strips]
             for column in columns:
-                fetch_early(b, (column + _VALUES_AT).value)
-            tile.add(tile.dialect.add_words, queries + step * 4, 2 * HEAD, columns)
+                fetch_early(b, (column + values_at).value)
+            tile.add(tile.isa.add_words, queries + step * 4, 2 * width, columns)
         tile.store(scores + turn * at_once * STEP_BYTES, stride * 4)
 
 
@@ -195,7 +206,8 @@ def _multiply_values(
     tile: _Tile,
     weights: Number,
     stride: Number,
-    head: Number,
+    panel: Number,
+    words: Number,
     pages: Number,
     page_count: Number,
     sums: Number,
@@ -205,23 +217,23 @@ def _multiply_values(
     with tile.strips() as strips:
         tile.clear()
         with loop(b, page_count) as index:
-            page = _page_offset(b, pages, index)
+            page = _page_offset(b, pages, index, words)
             for step in tile.steps(_VALUE_STEPS):
                 offsets = [page + (strip * _VALUE_STEPS + step) * STEP_BYTES for strip in strips]
                 for offset in offsets:
                     fetch_early(b, (ahead + offset).value)
-                columns = [head + _VALUES_AT + offset for offset in offsets]
-                tile.add(tile.dialect.add_words, weights + (index * _VALUE_STEPS + step) * 4, stride * 2, columns)
-        tile.store(sums + strips[0] * STEP_BYTES, 4 * HEAD)
+                columns = [panel + offset for offset in offsets]
+                tile.add(tile.isa.add_words, weights + (index * _VALUE_STEPS + step) * 4, stride * 2, columns)
+        tile.store(sums + strips[0] * STEP_BYTES, 4 * PANEL)
 
 
-def _prepare_row(b: Builder, dialect: Dialect, levels: Number, size: Number) -> None:
+def _prepare_row(b: Builder, isa: InstructionSet, levels: Number, size: Number) -> None:
     """Sums start from minus WEIGHT_OFFSET times the levels that they cover: a whole row's, or half a run's."""
     words, ints = ir.VectorType(I16, RUN), ir.VectorType(I32, RUN)
     row_sums = cgutils.alloca_once_value(b, ints(None))
     with loop(b, size // RUN) as run:
         inputs = read(b, ir.VectorType(I8, RUN), (levels + run * RUN).value)
-        if dialect.widen:
+        if isa.widen:
             sums = b.sext(inputs, words)
             for count in (16, 8, 4):
                 sums = b.add(pick(b, sums, range(count)), pick(b, sums, range(count, 2 * count)))
@@ -229,19 +241,19 @@ def _prepare_row(b: Builder, dialect: Dialect, levels: Number, size: Number) -> 
             write(b, (levels + size + run * 4).value, b.mul(sums, sums.type([-WEIGHT_OFFSET] * 2)))
         else:
             b.store(b.add(b.load(row_sums), b.sext(inputs, ints)), row_sums)
-    if not dialect.widen:
+    if not isa.widen:
         whole = call(b, f"llvm.vector.reduce.add.v{RUN}i32", I32, b.load(row_sums))
         write(b, (levels + size).value, b.mul(whole, I32(-WEIGHT_OFFSET)))
 
 
-def _spin(b: Builder, dialect: Dialect, turns: Number, out: Number) -> None:
+def _spin(b: Builder, isa: InstructionSet, turns: Number, out: Number) -> None:
     """The multiply-adds of `multiply_bytes` on registers alone."""
-    kind = ir.VectorType(I32, dialect.lanes)
+    kind = ir.VectorType(I32, isa.lanes)
     starts = [read(b, kind, (out + STEP_BYTES * index).value) for index in range(SPIN_SUMS + 1)]
     operand, registers = starts[0], [cgutils.alloca_once_value(b, start) for start in starts[1:]]
-    with loop(b, turns * (LANES // dialect.lanes)):
+    with loop(b, turns * (LANES // isa.lanes)):
         for register in registers:
-            b.store(dialect.add_bytes(b, b.load(register), operand, operand), register)
+            b.store(isa.add_bytes(b, b.load(register), operand, operand), register)
     for index, register in enumerate(registers):
         write(b, (out + STEP_BYTES * index).value, b.load(register))
 
@@ -256,7 +268,7 @@ def _begin(module: ir.Module, specification: Callable[..., None]) -> tuple[Build
     return b, [Number(b, argument) for argument in function.args]
 
 
-def fast_loops(dialect: Dialect) -> ir.Module:
+def fast_loops(isa: InstructionSet) -> ir.Module:
     module = ir.Module()
     products: dict[Callable[..., None], Callable[..., None]] = {
         plain.multiply_bytes: _multiply_bytes,
@@ -269,11 +281,11 @@ def fast_loops(dialect: Dialect) -> ir.Module:
         b, (rows, *arguments) = _begin(module, specification)
         for count in range(1, TILE_ROWS + 1):
             with b.if_then(b.icmp_signed("==", rows.value, I64(count))):
-                emit(_Tile(b, dialect, count), *arguments)
+                emit(_Tile(b, isa, count), *arguments)
         b.ret_void()
     others: dict[Callable[..., None], Callable[..., None]] = {plain.prepare_row: _prepare_row, plain.spin: _spin}
     for specification, emit in others.items():
         b, arguments = _begin(module, specification)
-        emit(b, dialect, *arguments)
+        emit(b, isa, *arguments)
         b.ret_void()
     return module

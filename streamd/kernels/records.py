@@ -6,7 +6,7 @@ In Python each of these objects keeps alive what it points to. Inside a kernel i
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, SupportsIndex, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,11 +73,11 @@ class Record:
         return self._fields.buffer_info()[0]
 
 
-Row = TypeVar("Row", bound=Record)
+Row = TypeVar("Row", bound=SupportsIndex)
 
 
 class Table(Generic[Row]):
-    """A list of records."""
+    """A list of records, or of pointers."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows

@@ -4,7 +4,7 @@ The matrix that gives the logits is over half of a small decoder, and reading it
 So all the tokens get a rough logit from a 2-bit sketch of it, and only the likely ones are computed again in 8 bits.
 """
 
-from streamd.models.whisper.fused.kernels.intrinsics import (
+from streamd.kernels.codegen.intrinsics import (
     LOWEST,
     fma,
     larger,
@@ -16,10 +16,11 @@ from streamd.models.whisper.fused.kernels.intrinsics import (
     splat,
     total,
 )
-from streamd.models.whisper.fused.kernels.language import Scalar, kernel
-from streamd.models.whisper.fused.kernels.layout import LANES, PANEL, STEP_BYTES, Decoder, Job, Space
-from streamd.models.whisper.fused.kernels.quantising import level_stride
-from streamd.models.whisper.fused.kernels.records import Float32s
+from streamd.kernels.codegen.language import Scalar, kernel
+from streamd.kernels.layout import LANES, PANEL, STEP_BYTES, Workspace
+from streamd.kernels.ops.quantising import level_stride
+from streamd.kernels.records import Float32s
+from streamd.models.whisper.fused.layout import Decoder, Member
 
 # A token is computed again if its rough logit is within these margins, in standard errors of the sketch.
 _RIVAL_ERRORS = 6  # Of the best text token, which it might then beat.
@@ -28,13 +29,16 @@ _LIKELY_BITS = 9
 
 
 @kernel
-def _exact_logit(space: Space, decoder: Decoder, row: int, token: int) -> Scalar:
-    levels, weights = space.levels + row * level_stride(space.width), decoder.token_levels + token * space.width
+def _exact_logit(workspace: Workspace, decoder: Decoder, row: int, token: int) -> Scalar:
+    levels, weights = (
+        workspace.levels + row * level_stride(workspace.width),
+        decoder.token_levels + token * workspace.width,
+    )
     even = odd = splat(0)
-    for index in range(0, space.width, 2 * LANES):
+    for index in range(0, workspace.width, 2 * LANES):
         even = fma(load_bytes(levels + index), load_bytes(weights + index), even)
         odd = fma(load_bytes(levels + index + LANES), load_bytes(weights + index + LANES), odd)
-    return total(even + odd) * space.scales[row] * decoder.token_scales[token] + decoder.token_biases[token]
+    return total(even + odd) * workspace.scales[row] * decoder.token_scales[token] + decoder.token_biases[token]
 
 
 @kernel
@@ -48,7 +52,7 @@ def _threshold(decoder: Decoder, logits: Float32s) -> Scalar:
 
 
 @kernel
-def refine(space: Space, decoder: Decoder, job: Job, row: int, logits: Float32s) -> int:
+def refine(workspace: Workspace, decoder: Decoder, member: Member, row: int, logits: Float32s) -> int:
     """Correct the likely, the watched and the asked tokens' logits, and return the best text token."""
     threshold, tokens = _threshold(decoder, logits), decoder.sketch.panels * PANEL
     best, best_logit = 0, single(LOWEST / 2)
@@ -60,15 +64,15 @@ def refine(space: Space, decoder: Decoder, job: Job, row: int, logits: Float32s)
             continue
         for token in range(first, first + PANEL):
             if logits[token] >= threshold:
-                for line in range(0, space.width, STEP_BYTES):
-                    prefetch_bytes(decoder.token_levels + token * space.width + line)
+                for line in range(0, workspace.width, STEP_BYTES):
+                    prefetch_bytes(decoder.token_levels + token * workspace.width + line)
         for token in range(first, first + PANEL):
             if logits[token] >= threshold:
-                logits[token] = _exact_logit(space, decoder, row, token)
+                logits[token] = _exact_logit(workspace, decoder, row, token)
                 if logits[token] + decoder.barred[token] > best_logit:
                     best, best_logit = token, single(logits[token])
     for index in range(decoder.watched_count):
-        logits[decoder.watched[index]] = _exact_logit(space, decoder, row, decoder.watched[index])
-    for index in range(job.asked_count):
-        logits[job.asked[index]] = _exact_logit(space, decoder, row, job.asked[index])
+        logits[decoder.watched[index]] = _exact_logit(workspace, decoder, row, decoder.watched[index])
+    for index in range(member.asked_count):
+        logits[member.asked[index]] = _exact_logit(workspace, decoder, row, member.asked[index])
     return best

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from streamd.models.whisper.fused.kernels.language import I64, Builder, Value
+from streamd.kernels.codegen.language import I64, Builder, Value
 
 
 class Number:

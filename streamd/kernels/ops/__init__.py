@@ -1,0 +1,1 @@
+"""The kernels that programs call. They need Numba, and are imported only in the compiler's process."""

@@ -1,0 +1,1 @@
+from kernel_libraries import best, library, plain  # noqa: F401
