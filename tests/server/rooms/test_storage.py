@@ -7,7 +7,6 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from dataclasses import asdict
 
 import pytest
 from services import authority, eventually
@@ -34,6 +33,7 @@ from talks import (
 from websockets import InvalidStatus
 
 from streamd import StreamdError
+from streamd.events import to_json
 from streamd.models.scripted import voice
 from streamd.rooms import ledger
 from streamd.rooms.exports import Timeline
@@ -43,7 +43,7 @@ EXPORTED = json.loads((FORMAT_1 / "exports.json").read_text(encoding="utf-8"))
 
 
 def as_exported(finals):
-    return json.loads(json.dumps([asdict(each) for each in finals]))
+    return [{name: value for name, value in json.loads(to_json(each)).items() if name != "type"} for each in finals]
 
 
 def on_disk(folder):

@@ -61,7 +61,6 @@ _PUT_HEAD = """
 _HOLES = """
     SELECT count(*) FROM finals INDEXED BY holes
     WHERE room = ? AND hole IS NOT NULL AND json_extract(message, '$.text') = ''"""
-_EMPTY = Head()
 
 
 def _caption(row: Sequence[Any]) -> Caption:
@@ -106,7 +105,7 @@ class SqliteLog:
     async def rooms(self) -> list[Listing]:
         return [Listing(*row) for row in await self._rows("SELECT updated_at, name, segments FROM rooms")]
 
-    async def save(self, room: str, captions: Sequence[Caption], head: Head = _EMPTY) -> bool:
+    async def save(self, room: str, captions: Sequence[Caption], head: Head) -> bool:
         """All or none. False if the room has moved on from `head`. It does not wait for a lock."""
 
         def save(db: sqlite3.Connection) -> bool:
