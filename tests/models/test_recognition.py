@@ -211,7 +211,7 @@ def test_an_english_only_model_reports_english_and_refuses_any_other_language(lo
     german = Chunk(speech("german"), np.ones_like(speech("german")), 0, closes=True)
     assert model.step([(model.open(0, Guidance()), german)])[0].language == "en"
     with pytest.raises(SettingsError, match="has no language 'de'; use auto or one of en"):
-        model.open(0, Guidance("de"))
+        model.check(Guidance("de"))
 
 
 def test_translation_gives_english_finals_however_long_the_speech(loaded, settings):
@@ -240,7 +240,7 @@ def test_a_model_with_a_cut_down_decoder_refuses_to_translate(loaded, monkeypatc
     checkpoint = loaded.model.checkpoint
     monkeypatch.setattr(checkpoint, "decoder", dataclasses.replace(checkpoint.decoder, layers=2))
     with pytest.raises(SettingsError, match="base was not trained to translate"):
-        loaded.model.open(0, Guidance(translate=True))
+        loaded.model.check(Guidance(translate=True))
 
 
 def test_only_openais_own_weights_get_the_measured_values(loaded, monkeypatch):
