@@ -165,6 +165,22 @@ async def test_a_bad_request_gets_its_status(daemon, target, headers, status):
     writer.close()
 
 
+async def test_a_client_that_asks_is_told_to_go_on_and_a_broken_chunk_gets_400(daemon):
+    reader, writer = await request_head(daemon, "POST /v1/listen", "Transfer-Encoding: chunked", "Expect: 100-continue")
+    assert b" 100 " in await reader.readuntil(b"\r\n\r\n")
+    writer.write(b"no size\r\n")
+    assert b" 400 " in await reader.read()
+    writer.close()
+
+
+async def test_a_text_frame_that_is_not_utf_8_closes_with_1007(daemon):
+    async with connect(daemon.url, proxy=None) as client:
+        await client.send(b"\xff", text=True)
+        await rest(client)
+    assert client.close_code == 1007
+    await reaches(daemon, streams=0)
+
+
 async def test_the_longest_list_of_terms_fits_in_a_request(daemon):
     query = str(httpx.QueryParams({"term": [f"{number:03}" + "語" * 97 for number in range(500)]}))
     assert transcript((await converse(f"{daemon.url}?{query}", [AUDIO, END]))[0]) == FIRST

@@ -56,9 +56,9 @@ async def test_a_prompt_may_have_4_000_characters_and_a_term_100(daemon):
 
 
 def test_whisper_takes_a_prompt_of_223_tokens(loaded):
-    loaded.model.open(0, Guidance("en", " ".join(["the"] * 223)))
+    loaded.model.check(Guidance("en", " ".join(["the"] * 223)))
     with pytest.raises(StreamdError, match="223"):
-        loaded.model.open(0, Guidance("en", " ".join(["the"] * 224)))
+        loaded.model.check(Guidance("en", " ".join(["the"] * 224)))
 
 
 async def test_4_096_streams_may_be_open():

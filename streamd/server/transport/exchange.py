@@ -115,8 +115,7 @@ class Exchange:
             if self._http.our_state is h11.SEND_RESPONSE:
                 await _NOT_HTTP({"type": "http"}, self._receive, self._send)
             self._peer.close()
-        while await self._peer.read():
-            pass
+        await self._peer.discard()
         return {"type": "http.disconnect"}
 
     async def _body_part(self) -> bytes:

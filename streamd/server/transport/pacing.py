@@ -14,6 +14,7 @@ from typing import cast
 _FREE_UNITS_PER_S = 1_000
 _SHARED_UNITS_PER_S = 20_000
 _TURN_UNITS = 200  # A shorter rest would be below the resolution of the loop's timers.
+_DISCARDED_BYTES = 1 << 18
 SLICE_BYTES = 4_096  # The libraries parse all that they are given, and one read can hold tens of thousands of frames.
 
 
@@ -51,7 +52,7 @@ class Peer(asyncio.StreamReaderProtocol):
     """One connection as a pair of streams. What arrived before it was lost can still be read."""
 
     def __init__(self, budget: Budget, opened: Callable[["Peer"], None]) -> None:
-        self._incoming, self._allowance = asyncio.StreamReader(SLICE_BYTES), Allowance(budget)
+        self._incoming, self._budget, self._allowance = asyncio.StreamReader(SLICE_BYTES), budget, Allowance(budget)
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         def connected(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -70,6 +71,11 @@ class Peer(asyncio.StreamReaderProtocol):
         data = await self._incoming.read(most_bytes)
         await self.spend(len(data) / SLICE_BYTES)
         return data
+
+    async def discard(self) -> None:
+        """Read until the connection ends. None of this is free, or a crowd's allowances would add up to a stall."""
+        while size := len(await self._incoming.read(_DISCARDED_BYTES)):
+            await asyncio.sleep(self._budget.spend(size / SLICE_BYTES, time.monotonic()))
 
     async def spend(self, units: float) -> None:
         if rest_s := self._allowance.spend(units):

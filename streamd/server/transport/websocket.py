@@ -69,6 +69,7 @@ class _Metered(Protocol):
         self.units = 0.0
         self.queued_messages = self.queued_frames = self.queued_bytes = 0
         self.client_code: int | None = None  # The library tells it only once the connection has closed.
+        self.has_ended = False  # Nothing more will be parsed or sent.
         self._owed_pong = b""
         self._paying: asyncio.Task[None] | None = None
 
@@ -97,14 +98,15 @@ class _Metered(Protocol):
 
     def data_to_send(self) -> list[bytes]:
         writes = super().data_to_send()
-        if not self._peer.is_connected:
+        self.has_ended |= SEND_EOF in writes
+        if not writes or not self._peer.is_connected:
             return []
         # The library queues pongs without bound. RFC 6455, section 5.5.3, allows answering only the latest ping.
         pongs = [each for each in writes if each.startswith(_PONG_HEAD)]
         if pongs and (self._paying or self._peer.transport.get_write_buffer_size() > _BEHIND_BYTES):
             self._owed_pong, self._paying = pongs[-1], self._paying or asyncio.create_task(self._pay_pong())
             writes = [each for each in writes if not each.startswith(_PONG_HEAD)]
-        return [b"".join(writes)] if writes and SEND_EOF not in writes else writes
+        return [b"".join(writes)] if writes and not self.has_ended else writes
 
     async def _pay_pong(self) -> None:
         await self._peer.drain()
@@ -205,22 +207,25 @@ class WebSocketLink:
 
     async def _read(self) -> None:
         """Hand the library a slice at a time, at the pace that the connection is allowed."""
-        wire, peer, loop = self._wire, self._peer, asyncio.get_running_loop()
-        data, cut_off = self._early, None
+        wire, peer, data = self._wire, self._peer, self._early
         try:
             while data := data or await peer.read():
                 self.connection.data_received(data)
                 data, units, wire.units = b"", wire.units, 0
-                # The library would wait for the client to hang up, and `receive` with it.
-                if wire.client_code is not None:
-                    peer.close()
-                if wire.close_expected() and not cut_off:
-                    cut_off = loop.call_later(_CLOSE_S, peer.abort)
+                if wire.has_ended:
+                    break
                 if wire.queued_messages and not wire.ignoring:
                     self._wanted.clear()
                 await peer.spend(units)
                 if wire.queued_frames >= _MAX_QUEUED_FRAMES or wire.queued_bytes >= _MAX_QUEUED_BYTES:
                     await self._wanted.wait()
+            # The library would wait without limit for the client to hang up, and `receive` with it.
+            if wire.client_code is not None:
+                peer.close()
+            # Closing with input unread would reset the connection, and the client might not see the close code.
+            cut_off = asyncio.get_running_loop().call_later(_CLOSE_S, peer.abort)
+            await peer.discard()
+            cut_off.cancel()
         finally:
             self.connection.connection_lost(None)
 
