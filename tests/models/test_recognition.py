@@ -206,8 +206,7 @@ def test_standard_language_codes_are_taken(loaded, tag, code):
 
 
 def test_an_english_only_model_reports_english_and_refuses_any_other_language(loaded, monkeypatch):
-    model, vocabulary = loaded.model, loaded.model.vocabulary
-    monkeypatch.setattr(vocabulary, "languages", {"en": vocabulary.languages["en"]})
+    monkeypatch.setattr(model := loaded.model, "languages", ["en"])
     german = Chunk(speech("german"), np.ones_like(speech("german")), 0, closes=True)
     assert model.step([(model.open(0, Guidance()), german)])[0].language == "en"
     with pytest.raises(SettingsError, match="has no language 'de'; use auto or one of en"):
@@ -239,6 +238,7 @@ def test_what_is_said_again_and_again_is_translated_each_time(loaded, settings, 
 def test_a_model_with_a_cut_down_decoder_refuses_to_translate(loaded, monkeypatch):
     checkpoint = loaded.model.checkpoint
     monkeypatch.setattr(checkpoint, "decoder", dataclasses.replace(checkpoint.decoder, layers=2))
+    monkeypatch.setattr(loaded.model, "translates", checkpoint.translates)
     with pytest.raises(SettingsError, match="base was not trained to translate"):
         loaded.model.check(Guidance(translate=True))
 
