@@ -28,6 +28,7 @@ _SIZES = {
 }
 _TOKENS = 51_865
 _DECODER_WEIGHT = 0.2  # A decoder's weight takes this share of the time that an encoder's does, in a second of speech.
+_PRODUCT_ROWS = (1, 6, 24, 96, 384)  # From one token to a batch of long updates.
 _SURE = 0.7
 _SAME_PEAK = 5  # Peaks this many positions apart mark the same tenth of a second.
 
@@ -63,8 +64,11 @@ class WhisperDiagnostics(Diagnostics):
         model, samples = self._model, benchmark.samples
         figures: dict[str, Any] = {}
         if self._is_fused:
-            figures["kernels"] = cast("FusedBackend", model.backend).rates()
-            rate = benchmark.threads * max(figures["kernels"]["products"].values())
+            backend = cast("FusedBackend", model.backend)
+            peaks, products = zip(*map(backend.rates, _PRODUCT_ROWS), strict=True)
+            figures["kernels"] = {"target": backend.library.target.name, "peak": max(peaks)}
+            figures["kernels"]["products"] = dict(zip(_PRODUCT_ROWS, products, strict=True))
+            rate = benchmark.threads * max(products)
         else:
             rate = floor.matrix_rate(model, model.runtime)
         tokens_per_s = len(model.vocabulary.encode(benchmark.text)) * SAMPLE_RATE / len(samples)
