@@ -1,10 +1,10 @@
 """What a stream reports. Times are seconds of audio since the stream began."""
 
 import json
-from dataclasses import asdict, dataclass, replace
-from typing import Literal, TypeVar, get_args
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Annotated, Literal, TypeVar, get_args
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +15,13 @@ class Word:
     start: float
     end: float
     confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class OfChannel:
+    """`channel` is set where each channel of one input is a stream of its own. A room does not store it."""
+
+    channel: Annotated[int | None, Field(exclude=True)] = field(default=None, kw_only=True, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +41,7 @@ class Ack:
 
 
 @dataclass(frozen=True, slots=True)
-class Partial:
+class Partial(OfChannel):
     """The open segment so far. `stable` is a prefix of `text` that only grows."""
 
     segment: int
@@ -44,7 +51,7 @@ class Partial:
 
 
 @dataclass(frozen=True, slots=True)
-class Final:
+class Final(OfChannel):
     """Closes a segment. `text` begins with the last `stable`, and is empty if the partials came to nothing."""
 
     segment: int
@@ -56,7 +63,7 @@ class Final:
 
 
 @dataclass(frozen=True, slots=True)
-class Revision:
+class Revision(OfChannel):
     """Replaces the final of `segment`. Empty text removes it. Only a stream that asked for revisions gets any."""
 
     segment: int
@@ -86,12 +93,12 @@ class Error:
 
 
 @dataclass(frozen=True, slots=True)
-class Flushed:
+class Flushed(OfChannel):
     """Answers a flush, after any `Final` that it caused."""
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class Done(OfChannel):
     """The last event of a stream that ended normally."""
 
 
@@ -100,8 +107,8 @@ Event = Ready | Ack | Partial | Final | Revision | Gap | Error | Flushed | Done
 
 def to_json(event: Event, **more: object) -> str:
     """The event as a message of the WebSocket protocol, with any further fields."""
-    fields = {name: value for name, value in (asdict(event) | more).items() if value is not None}
-    return json.dumps({"type": type(event).__name__.lower(), **fields}, ensure_ascii=False)
+    given = {name: value for name, value in (asdict(event) | more).items() if value is not None}
+    return json.dumps({"type": type(event).__name__.lower(), **given}, ensure_ascii=False)
 
 
 _KINDS = {kind.__name__.lower(): TypeAdapter(kind) for kind in get_args(Event)}
@@ -109,16 +116,22 @@ _KINDS = {kind.__name__.lower(): TypeAdapter(kind) for kind in get_args(Event)}
 
 def from_json(message: str | bytes) -> Event | None:
     """None for a type that this version does not know. Raises `ValueError` for a malformed message."""
-    fields = json.loads(message)
-    kind = _KINDS.get(str(fields.get("type"))) if isinstance(fields, dict) else None
-    return kind.validate_python(fields) if kind else None
+    given = json.loads(message)
+    kind = _KINDS.get(str(given.get("type"))) if isinstance(given, dict) else None
+    return kind.validate_python(given) if kind else None
 
 
-Settled = TypeVar("Settled", Final, Revision)
+def as_revision(final: Final) -> Revision:
+    return Revision(**{each.name: getattr(final, each.name) for each in fields(Final)})
 
 
-def shifted(final: Settled, segment: int, offset_s: float) -> Settled:
+Said = TypeVar("Said", bound=Partial | Final | Revision)
+
+
+def shifted(event: Said, segment: int, offset_s: float) -> Said:
     """The same words, as part of a longer whole."""
-    words = (replace(w, start=round(w.start + offset_s, 3), end=round(w.end + offset_s, 3)) for w in final.words)
-    start, end = round(final.start + offset_s, 3), round(final.end + offset_s, 3)
-    return replace(final, segment=segment, start=start, end=end, words=tuple(words))
+    if isinstance(event, Partial):
+        return replace(event, segment=segment, audio_end=round(event.audio_end + offset_s, 3))
+    words = (replace(w, start=round(w.start + offset_s, 3), end=round(w.end + offset_s, 3)) for w in event.words)
+    start, end = round(event.start + offset_s, 3), round(event.end + offset_s, 3)
+    return replace(event, segment=segment, start=start, end=end, words=tuple(words))

@@ -134,8 +134,8 @@ class TranscriptFile:
     def __enter__(self) -> Self:
         return self
 
-    def add(self, final: Final, channel: int | None) -> None:
-        self._transcript.add(final, channel)
+    def add(self, final: Final) -> None:
+        self._transcript.add(final)
         self._has_text |= bool(final.text)
         if self._live and self._has_text:
             self._grow()

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import realpath
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -77,11 +77,11 @@ def command(
     if not output_dir and len(files) > 1 and kind in ("srt", "vtt"):
         raise click.UsageError("subtitles for several files need --output-dir")
     targets = _targets(files, output_dir, kind) if output_dir else {}
-    jobs = [_Input(name, targets.get(name), kind, track, split_channels, titled=len(files) > 1) for name in files]
+    inputs = [_Input(name, targets.get(name), kind, track, split_channels, titled=len(files) > 1) for name in files]
     streams = max(_channels(name, track) for name in files) if split_channels else 1
     partials = room is not None  # A room's viewers want them.
     opener = stream_opener(settings_from(flags), server, partials=partials, room=room, streams=streams)
-    return asyncio.run(_transcribe_all(opener, jobs))
+    return asyncio.run(_transcribe_all(opener, inputs))
 
 
 def _targets(files: tuple[str, ...], folder: Path, kind: Format) -> dict[str, Path]:
@@ -106,34 +106,34 @@ def _channels(name: str, track: int | None) -> int:
         return 1
 
 
-async def _transcribe_all(opener: AbstractAsyncContextManager[Opener], jobs: list[_Input]) -> int:
+async def _transcribe_all(opener: AbstractAsyncContextManager[Opener], inputs: list[_Input]) -> int:
     status = 0
     async with opener as open_stream:
-        for job in jobs:
+        for given in inputs:
             try:
-                await _transcribe(open_stream, job)
+                await _transcribe(open_stream, given)
             except BrokenPipeError:
                 raise  # The reader has gone, and Click leaves quietly.
             except (AudioError, ModelError, OSError) as error:
-                culprit = getattr(error, "filename", None) or ("standard input" if job.name == "-" else job.name)
+                culprit = getattr(error, "filename", None) or ("standard input" if given.name == "-" else given.name)
                 complain(f"{culprit}: {error.strerror if isinstance(error, OSError) else error}")
                 status = 1
     return status
 
 
-async def _transcribe(open_stream: Opener, job: _Input) -> None:
+async def _transcribe(open_stream: Opener, given: _Input) -> None:
     from streamd.audio.containers import Recording
     from streamd.engine.threads import in_background
 
     async with AsyncExitStack() as stack:
-        file = stack.enter_context(_input(job.name))
-        recording = await in_background(lambda: Recording(file, track=job.track))
-        channels = recording.channels if job.split_channels else 1
+        file = stack.enter_context(_input(given.name))
+        recording = await in_background(lambda: Recording(file, track=given.track))
+        channels = recording.channels if given.split_channels else 1
         if channels > (most := _MAX_FILE_CHANNELS if file.seekable() else _MAX_PIPE_CHANNELS):
             raise AudioError(f"it has {channels} channels, and at most {most} can be split from this kind of input")
-        transcript = stack.enter_context(_output(job, live=not file.seekable()))
+        transcript = stack.enter_context(_output(given, live=not file.seekable()))
         total = recording.duration_s if file.seekable() else None
-        title = printable(Path(job.name).name)
+        title = printable(Path(given.name).name)
         bar = stack.enter_context(
             tqdm(total=total, desc=title, bar_format=_BAR if total else _COUNTER, leave=False, disable=None)
         )
@@ -144,7 +144,7 @@ async def _transcribe(open_stream: Opener, job: _Input) -> None:
         frame_s = _FILE_FRAME_S if file.seekable() else _PIPE_FRAME_S
         feeding = asyncio.create_task(_feed(recording, streams, bar, frame_s))
         stack.callback(feeding.cancel)
-        await _write(streams, transcript, name_channels=job.split_channels)
+        await _write(streams, transcript, name_channels=given.split_channels)
         await feeding
 
 
@@ -152,12 +152,12 @@ def _input(name: str) -> AbstractContextManager[IO[bytes]]:
     return nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")
 
 
-def _output(job: _Input, *, live: bool) -> AbstractContextManager[Transcript | TranscriptFile]:
-    if job.target:
-        return TranscriptFile(job.target, job.kind, job.name, live=live)
-    if job.titled and job.kind == "text":
-        print(f"==> {printable(job.name)} <==")
-    return closing(Transcript(sys.stdout, job.kind, job.name))
+def _output(given: _Input, *, live: bool) -> AbstractContextManager[Transcript | TranscriptFile]:
+    if given.target:
+        return TranscriptFile(given.target, given.kind, given.name, live=live)
+    if given.titled and given.kind == "text":
+        print(f"==> {printable(given.name)} <==")
+    return closing(Transcript(sys.stdout, given.kind, given.name))
 
 
 async def _write(
@@ -166,16 +166,16 @@ async def _write(
     """If a stream fails, the finals that had arrived are still written."""
     merger = Merger(len(streams))
 
-    def write(finals: list[tuple[int, Final]]) -> None:
+    def write(finals: list[Final]) -> None:
         with tqdm.external_write_mode():
-            for channel, final in finals:
-                transcript.add(final, channel if name_channels else None)
+            for final in finals:
+                transcript.add(final)
 
     async def follow(channel: int) -> None:
         try:
             async for event in streams[channel]:
                 if isinstance(event, Final):
-                    write(merger.add(channel, event) if name_channels else [(channel, event)])
+                    write(merger.add(replace(event, channel=channel) if name_channels else event))
         finally:
             write(merger.finish(channel))
 

@@ -9,25 +9,25 @@ from typing import Any
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
+from streamd.engine.first_pass import FirstPass
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer
 from streamd.engine.scheduling.admission import Admission, Admittance
 from streamd.engine.scheduling.deadlines import Deadlines
-from streamd.engine.scheduling.detection import Detection, VadBatcher
-from streamd.engine.scheduling.pool import ModelPool, Step, Work
-from streamd.engine.scheduling.scheduler import SHORT
-from streamd.engine.second_pass.coordinator import SecondPass
-from streamd.engine.stream.captions import Captions, seconds
-from streamd.engine.stream.cues import Notice, SpeechEnded
+from streamd.engine.scheduling.detection import VadBatcher
+from streamd.engine.scheduling.job import Job
+from streamd.engine.scheduling.pool import ModelPool
+from streamd.engine.second_pass.coordinator import Readiness, SecondPass
+from streamd.engine.stream.captions import Captions
+from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.guidance import GuidanceSchedule
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.engine.stream.state import StreamPhase, StreamState
-from streamd.engine.stream.track import Due, Need, Track
+from streamd.engine.stream.track import Need, Track
+from streamd.engine.stream.turns import Turns
 from streamd.errors import SettingsError, StreamdError
-from streamd.events import Done, Final, Flushed
-from streamd.models.contract import Chunk, Guidance, Update
-
-Job = Detection | Step
+from streamd.events import Done, Flushed
+from streamd.models.contract import Guidance
 
 
 def _samples(milliseconds: int) -> int:
@@ -38,8 +38,9 @@ class Core:
     def __init__(self, loaded: Loaded, settings: Settings, observer: Observer | None = None) -> None:
         self._settings, self._observer = settings, observer or Observer()
         self.admission: Admission[StreamState] = Admission(settings.max_streams, loaded.workers, loaded.stream_cost)
-        self.first = ModelPool("model", loaded, settings.max_streams)
         self.second = SecondPass(settings, self._observer)
+        first_pass = FirstPass(self.second, self.admission, self._observer)
+        self.first = ModelPool("model", first_pass, loaded, settings.max_streams)
         self._detector = VadBatcher(loaded.vad)
         self._stalls: Deadlines[StreamState] = Deadlines()
         self._changed: dict[StreamState, None] = {}  # These are reviewed at the next plan.
@@ -50,13 +51,15 @@ class Core:
     def check(self, options: StreamOptions, now_s: float) -> Guidance:
         """Raises what `open` would."""
         guidance = options.guidance(self._settings)
-        self._check_guidance(guidance, options.passes)
+        self._check_guidance(guidance, options.passes, live=options.partials)
         if not options.replaces:
             self.admission.check(now_s, live=options.partials)
         return guidance
 
-    def _check_guidance(self, guidance: Guidance, passes: Passes) -> None:
-        self.first.check(guidance)
+    def _check_guidance(self, guidance: Guidance, passes: Passes, *, live: bool) -> None:
+        """The first model takes over from a larger one that fails to load, and when a live stream is turned away."""
+        if passes is not Passes.BEST or self.second.readiness is not Readiness.READY or live:
+            self.first.check(guidance)
         if passes is Passes.BEST:
             self.second.check(guidance)
 
@@ -67,12 +70,11 @@ class Core:
         partials = options.partials and not guidance.translate
         track = Track(
             _samples(settings.update_ms) if partials else None,
-            _samples(settings.endpoint_ms) if endpointing else None,
-            cues=options.cues,
+            _samples(options.pause_ms or settings.endpoint_ms) if endpointing else None,
         )
         captions = Captions(partials=partials, cut_at_phrases=endpointing, drafts=options.cues)
-        live = options.partials
-        stream = StreamState(track, captions, GuidanceSchedule(guidance), live, ends_at_stalls=live and endpointing)
+        turns, live = Turns(options.turn_gap_ms) if options.cues else None, options.partials
+        stream = StreamState(track, captions, GuidanceSchedule(guidance), turns, live, live and endpointing)
         self.admission.enter(stream, now_s, replaces=options.replaces)
         self.second.enter(stream, options.passes)
         return stream
@@ -101,7 +103,7 @@ class Core:
     def retune(self, stream: StreamState, options: StreamOptions) -> None:
         """Use other guidance for the audio that follows. Raises `SettingsError`."""
         if (guidance := options.guidance(self._settings)) != stream.guidance.newest:
-            self._check_guidance(guidance, self.second.passes_of(stream))
+            self._check_guidance(guidance, self.second.passes_of(stream), live=stream.is_live)
             stream.guidance.change(stream.received_samples, guidance)
 
     def set_pause(self, stream: StreamState, endpoint_ms: int) -> None:
@@ -157,9 +159,9 @@ class Core:
             for stream in dict.fromkeys(changed):
                 self._review(stream, now_s)
         jobs: list[Job] = [*self._detector.plan(now_s)]
-        jobs += self.first.plan(now_s, self._take, anyone_live=self.admission.active_streams > 0)
+        jobs += self.first.plan(now_s, anyone_live=self.admission.active_streams > 0)
         if not self.first.keeps_short_steps_waiting:
-            jobs += self.second.plan(now_s, self._take)
+            jobs += self.second.plan(now_s)
         return jobs
 
     def _review(self, stream: StreamState, now_s: float) -> None:
@@ -198,62 +200,23 @@ class Core:
         return verdict
 
     def _answer(self, stream: StreamState) -> None:
-        notices = stream.track.notices()
+        notices = stream.track.notices(stream.turns)
         if notices and isinstance(notices[-1], Done):
             notices.pop()
             stream.phase = StreamPhase.REVISING
             self.first.remove(stream)
         stream.deliver(notices)
 
-    def _take(self, stream: StreamState, due: Due) -> Work:
-        track, start = stream.track, stream.track.step_start
-        guidance = stream.guidance.for_step(start, start + due.samples, begins_speech=track.begins_speech)
-        return Work(track.take(due), guidance, track.heard_samples)
-
-    def apply(self, job: Job, results: list[Any], now_s: float) -> None:
+    def apply(self, job: Job, results: Any, now_s: float) -> None:
         """Take what `job.run()` returned. Its events reach the streams, whom `news` names after the next plan."""
         self._finish(job, now_s)
-        if isinstance(job, Detection):
-            for stream, probabilities in zip(job.streams, results, strict=True):
-                if not stream.is_closed:
-                    stream.track.heard(probabilities)
-            return
-        for part, update in zip(job.parts, results, strict=True):
-            if part.stream.is_closed:
-                continue
-            if self.second.revises_in(job, part.stream):
-                self.second.apply(part, update)
-            else:
-                self._caption(part.stream, part.chunk, update, now_s)
-        if job.stage == "model":
-            self._measure(job, now_s)
-
-    def _caption(self, stream: StreamState, chunk: Chunk, update: Update, now_s: float) -> None:
-        is_suspended = chunk.closes and stream.track.is_suspended
-        place = stream.track.advance(chunk)
-        events = [] if is_suspended else stream.captions.apply(update, place, closes=chunk.closes)
-        stream.deliver(events)
-        if chunk.closes and stream.track.gives_cues:
-            stream.deliver([SpeechEnded(seconds(place.end))])
-        finals = [event for event in events if isinstance(event, Final)]
-        self.second.hear(stream, chunk, place, finals, now_s, words_follow=is_suspended or stream.captions.has_words)
-
-    def _measure(self, step: Step, now_s: float) -> None:
-        lengths_s = [len(part.chunk.samples) / SAMPLE_RATE for part in step.parts]
-        for part, length_s in zip(step.parts, lengths_s, strict=True):
-            self._observer.decoded(length_s, now_s - part.due_s if part.chunk.live else None)
-        # Only steps like those of a full engine say what a full engine can carry.
-        if step.threads == 1 and step.queue in SHORT and all(part.chunk.live for part in step.parts):
-            self.admission.measure(lengths_s, now_s - step.started_s, now_s)
+        job.apply(results, now_s)
 
     def fail(self, job: Job, error: StreamdError, now_s: float) -> None:
-        """A job raised. It ends its own streams, unless it was only to revise them."""
+        """A job raised. That ends the streams which cannot do without it."""
         self._finish(job, now_s)
-        for stream in job.streams:
-            if isinstance(job, Step) and self.second.revises_in(job, stream):
-                self.second.give_up(stream)
-            else:
-                self.close(stream, error)
+        for stream in job.fail(now_s):
+            self.close(stream, error)
 
     def lose_second(self, error: StreamdError) -> None:
         """The larger model cannot be used. Only streams that it had begun to write end, because it held their words."""
@@ -261,9 +224,5 @@ class Core:
             self.close(stream, error)
 
     def _finish(self, job: Job, now_s: float) -> None:
-        if isinstance(job, Detection):
-            self._detector.finish()
-        else:
-            job.pool.finish(job, now_s)
         self._observer.ran(job.stage, len(job.streams), now_s - job.started_s)
         self._changed.update(dict.fromkeys(job.streams))

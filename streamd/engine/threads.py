@@ -23,43 +23,43 @@ class Priority(IntEnum):
 
 
 class WorkerLostError(Exception):
-    """A job ended in something other than an `Exception`, and took its thread along."""
+    """A call ended in something other than an `Exception`, and took its thread along."""
 
 
 class Workers:
-    """Runs jobs off the event loop. Callers submit no more jobs than there are threads, which bounds the queue."""
+    """Makes calls off the event loop. Callers submit no more calls than there are threads, which bounds the queue."""
 
     def __init__(self, count: int, name: str, priority: Priority = Priority.NORMAL) -> None:
         self._priority = priority
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = queue.SimpleQueue()
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
         for thread in self._threads:
             thread.start()
 
-    def submit(self, job: Callable[[], Result]) -> asyncio.Future[Result]:
+    def submit(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
         future = self._loop.create_future()
-        self._jobs.put((job, future))
+        self._calls.put((call, future))
         return future
 
     def close(self) -> None:
-        """Each thread ends after the job that it has."""
+        """Each thread ends after the call that it has."""
         for _ in self._threads:
-            self._jobs.put(None)
+            self._calls.put(None)
 
     def _work(self) -> None:
         if self._priority and sys.platform == "linux":
             os.nice(self._priority)
-        while entry := self._jobs.get():
-            job, future = entry
+        while entry := self._calls.get():
+            call, future = entry
             try:
-                self._resolve(future, future.set_result, job())
+                self._resolve(future, future.set_result, call())
             except Exception as error:
                 self._resolve(future, future.set_exception, error)
             except BaseException as error:
                 self._resolve(future, future.set_exception, WorkerLostError(repr(error)))
                 return
-            del entry, job, future  # A stream's state would otherwise live until the next job.
+            del entry, call, future  # A stream's state would otherwise live until the next call.
 
     def _resolve(self, future: asyncio.Future[Any], resolve: Callable[[Any], None], outcome: object) -> None:
         def unless_cancelled() -> None:
@@ -70,9 +70,9 @@ class Workers:
             self._loop.call_soon_threadsafe(unless_cancelled)
 
 
-def in_background(job: Callable[[], Result], priority: Priority = Priority.NORMAL) -> asyncio.Future[Result]:
-    """Run one job that may block for long, such as a download or a read from a pipe."""
+def in_background(call: Callable[[], Result], priority: Priority = Priority.NORMAL) -> asyncio.Future[Result]:
+    """Make one call that may block for long, such as a download or a read from a pipe."""
     workers = Workers(1, "streamd-background", priority)
-    future = workers.submit(job)
+    future = workers.submit(call)
     workers.close()
     return future

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from streamd.engine.core import Core, Job
+from streamd.engine.core import Core
+from streamd.engine.scheduling.job import Job
 from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.state import StreamState
 
@@ -33,7 +34,7 @@ class Simulation:
         self.now_s = 0.0
         self.jobs_s = 0.0  # The real time that has been spent inside jobs.
         self._core, self._duration, self._clock = core, duration, clock
-        self._running: list[tuple[float, int, Job, list[Any]]] = []
+        self._running: list[tuple[float, int, Job, Any]] = []
         self._numbers = itertools.count()
 
     def run_until(self, until_s: float) -> Iterator[tuple[StreamState, Notice]]:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 
 from streamd.audio import Floats
 from streamd.audio.pcm import AudioFormat
@@ -18,29 +19,17 @@ _DECODED = AudioFormat(encoding="f32le")
 _STALL_CHECK_S = 0.5
 
 
-class ChannelBatch(list[Notice]):
-    """What one channel's stream reported. Only the last channel to end gives `Done`."""
-
-    def __init__(self, notices: Iterable[Notice], channel: int) -> None:
-        super().__init__(notices)
-        self.channel = channel
-
-
-def channel_of(batch: Iterable[Notice]) -> int:
-    return batch.channel if isinstance(batch, ChannelBatch) else 0
-
-
 def check_channels(count: int) -> None:
     if count > MAX_SEPARATE_CHANNELS:
         raise AudioError(f"it has {count} channels, and multichannel takes {MAX_SEPARATE_CHANNELS} at most")
 
 
 class Channels:
-    def __init__(self, driver: Driver, options: StreamOptions, count: int, pause_ms: int | None = None) -> None:
+    def __init__(self, driver: Driver, options: StreamOptions, count: int) -> None:
         """Opens all `count` streams or none. A container may later prove to have more."""
-        self._driver, self._options, self._pause_ms = driver, options, pause_ms
+        self._driver, self._options = driver, options
         self.handles: list[Handle] = []
-        self._reports: asyncio.Queue[ChannelBatch | Exception | None] = asyncio.Queue()  # None ends a channel.
+        self._reports: asyncio.Queue[list[Notice] | Exception | None] = asyncio.Queue()  # None ends a channel.
         self._readers: list[asyncio.Task[None]] = []
         self._sent_s: float | None = 0.0  # It is None while a block is being sent.
         try:
@@ -79,7 +68,7 @@ class Channels:
             self._reports.put_nowait(None)
 
     async def batches(self) -> AsyncIterator[list[Notice]]:
-        """Every channel's batches as they come. The failure of one channel is the failure of all."""
+        """Each is one channel's. Only the last to end gives `Done`, and the failure of one is the failure of all."""
         ended = done = 0
         while ended < len(self.handles):
             report = await self._reports.get()
@@ -98,8 +87,6 @@ class Channels:
         check_channels(count)
         while len(self.handles) < count:
             handle = self._driver.open(_DECODED, self._options)
-            if self._pause_ms is not None:
-                handle.set_pause(self._pause_ms)
             handle.confirm_stalls(self._confirm_stall)
             self._readers.append(asyncio.create_task(self._read(handle, len(self.handles))))
             self.handles.append(handle)
@@ -107,7 +94,7 @@ class Channels:
     async def _read(self, handle: Handle, channel: int) -> None:
         try:
             async for notices in handle.batches():
-                self._reports.put_nowait(ChannelBatch(notices, channel))
+                self._reports.put_nowait([replace(notice, channel=channel) for notice in notices])
                 await self._reports.join()  # So a client that is behind holds up decoding, as it does for one stream.
         except Exception as error:
             self._reports.put_nowait(error)

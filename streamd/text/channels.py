@@ -22,21 +22,22 @@ class Merger:
         self._held: list[tuple[float, int, int, Final]] = []
         self._segment = 0
 
-    def add(self, channel: int, final: Final) -> list[tuple[int, Final]]:
-        """Returns the finals whose place is now certain, each with its channel."""
-        heapq.heappush(self._held, (final.start, channel, final.segment, final))
-        self._reached_s[channel] = final.end
+    def add(self, final: Final) -> list[Final]:
+        """Returns the finals whose place is now certain. One with no channel needs no merging."""
+        if final.channel is None:
+            return [final]
+        heapq.heappush(self._held, (final.start, final.channel, final.segment, final))
+        self._reached_s[final.channel] = final.end
         return self._release()
 
-    def finish(self, channel: int) -> list[tuple[int, Final]]:
+    def finish(self, channel: int) -> list[Final]:
         """The channel has no more finals. Once all have finished, nothing is held."""
         self._reached_s[channel] = math.inf
         return self._release()
 
-    def _release(self) -> list[tuple[int, Final]]:
+    def _release(self) -> list[Final]:
         released = []
         while self._held and self._held[0][0] < min(self._reached_s):
-            _, channel, _, final = heapq.heappop(self._held)
-            released.append((channel, replace(final, segment=self._segment)))
+            released.append(replace(heapq.heappop(self._held)[-1], segment=self._segment))
             self._segment += 1
         return released

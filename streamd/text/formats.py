@@ -8,7 +8,7 @@ from streamd.events import Final, Revision
 from streamd.text.channels import channel_name
 from streamd.text.missing import Missing
 from streamd.text.paragraphs import Paragraphs
-from streamd.text.scripts import joint
+from streamd.text.scripts import joined
 from streamd.text.subtitles import Subtitles
 
 Format = Literal["text", "json", "srt", "vtt", "md"]
@@ -20,7 +20,7 @@ class _Format(Protocol):
 
     header: str
 
-    def add(self, final: Final | Revision, channel: int | None) -> str: ...
+    def add(self, final: Final | Revision) -> str: ...
 
     def add_hole(self, missing: Missing) -> str: ...
 
@@ -30,10 +30,10 @@ class _Format(Protocol):
 class _LineFormat:
     header = ""
 
-    def add(self, final: Final | Revision, channel: int | None) -> str:
+    def add(self, final: Final | Revision) -> str:
         if not final.text:
             return ""
-        return f"{final.text}\n" if channel is None else f"{channel_name(channel)}: {final.text}\n"
+        return f"{final.text}\n" if final.channel is None else f"{channel_name(final.channel)}: {final.text}\n"
 
     def add_hole(self, missing: Missing) -> str:
         return f"{missing.note}\n"
@@ -49,10 +49,11 @@ class _Json:
         self._texts: list[str] = []
         self._holes: list[Missing] = []
 
-    def add(self, final: Final | Revision, channel: int | None) -> str:
-        fields = {name: value for name, value in {**asdict(final), "channel": channel}.items() if value is not None}
-        if final.text:
-            self._texts.append(joint(self._texts[-1] if self._texts else "", final.text) + final.text)
+    def add(self, final: Final | Revision) -> str:
+        fields = asdict(final)
+        if (channel := fields.pop("channel")) is not None:
+            fields["channel"] = channel  # It comes last.
+        self._texts.append(final.text)
         separator, self._separator = self._separator, ", "
         return separator + json.dumps(fields, ensure_ascii=False)
 
@@ -62,7 +63,7 @@ class _Json:
 
     def close(self) -> str:
         holes = f', "holes": {json.dumps([asdict(each) for each in self._holes])}' if self._holes else ""
-        return f']{holes}, "text": {json.dumps("".join(self._texts), ensure_ascii=False)}}}\n'
+        return f']{holes}, "text": {json.dumps(joined(self._texts), ensure_ascii=False)}}}\n'
 
 
 def _writer(kind: Format, name: str, label: str) -> _Format:
@@ -85,10 +86,10 @@ class Transcript:
         self._missing: Missing | None = None  # It is held back, because the next hole may be part of it.
         out.write(self._writer.header)
 
-    def add(self, final: Final | Revision, channel: int | None = None) -> None:
+    def add(self, final: Final | Revision) -> None:
         """Finals must come in the order of their starts."""
         self._write_hole()
-        self._out.write(self._writer.add(final, channel))
+        self._out.write(self._writer.add(final))
         self._out.flush()
 
     def add_hole(self, missing: Missing) -> None:

@@ -30,19 +30,18 @@ class Paragraphs:
     def __init__(self, title: str) -> None:
         self.header = f"# {_escaped(title)}"
         self._last: Final | Revision | None = None
-        self._channel: int | None = None
         self._characters = 0
 
-    def add(self, final: Final | Revision, channel: int | None = None) -> str:
+    def add(self, final: Final | Revision) -> str:
         text = _escaped(final.text)
         if not text:
             return ""
-        if self._last and channel == self._channel and not self._ends_between(self._last, final):
+        if self._last and final.channel == self._last.channel and not self._ends_between(self._last, final):
             lead = joint(self._last.text.strip(), text)
         else:
-            speaker = "" if channel is None else f" {channel_name(channel)}:"
-            lead, self._characters = f"\n\n**[{_time(final.start)}]{speaker}** ", 0
-        self._last, self._channel = final, channel
+            name = "" if final.channel is None else f" {channel_name(final.channel)}:"
+            lead, self._characters = f"\n\n**[{_time(final.start)}]{name}** ", 0
+        self._last = final
         self._characters += len(text)
         return lead + text
 

@@ -1,6 +1,7 @@
 """Facts about languages that do not depend on a model."""
 
 import re
+from collections.abc import Iterable
 from enum import Enum
 from functools import cache
 
@@ -22,6 +23,13 @@ def joint(before: str, after: str) -> str:
     """What belongs between two stretches of text: a space, or nothing."""
     unspaced = UNSPACED_CHARACTER.match(before[-1:]) and UNSPACED_CHARACTER.match(after)
     return "" if unspaced or not before or not after or before[-1].isspace() else " "
+
+
+def joined(texts: Iterable[str]) -> str:
+    parts: list[str] = []
+    for text in filter(None, texts):
+        parts.append(joint(parts[-1] if parts else "", text) + text)
+    return "".join(parts)
 
 
 def primary_tag(language: str) -> str:

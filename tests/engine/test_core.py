@@ -7,7 +7,7 @@ import pytest
 from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Flushed, Partial
-from streamd.engine.stream.cues import SpeechEnded, SpeechStarted, SpeechStopped
+from streamd.engine.stream.cues import SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
 from streamd.engine.stream.options import StreamOptions
 from streamd.engine.stream.track import Suspended
 from streamd.errors import CapacityError
@@ -213,3 +213,36 @@ def test_a_translated_stream_gets_finals_only():
     rig.finish()
     assert caller.words == script(9)
     assert not caller.events(Partial)
+
+
+def test_a_track_keeps_its_audio_until_every_reader_is_past_it():
+    rig, position = Rig(), 0
+    caller = rig.call(MINUTE, speed=1_000)
+    track = caller.stream.track
+    track.readers.append(lambda: position)
+    rig.run(20)
+    assert caller.events(Partial) and not caller.stream.has_room_for_audio()
+    assert np.array_equal(track.read(0, track.received_samples), MINUTE[: track.received_samples])
+    position = len(MINUTE)
+    track.discard()
+    rig.finish()
+    assert caller.words == script(190)
+
+
+@pytest.mark.parametrize(("gap_ms", "segments"), [(None, []), (0, [1, 2, 3]), (2_000, [2])])
+def test_a_turn_ends_at_each_pause_or_after_a_gap_with_no_speech(gap_ms, segments):
+    rig = Rig()
+    audio = np.concatenate([talk(script(2), pause_s=pause_s) for pause_s in (1, 3, 1)])
+    caller = rig.call(audio, cues=True, turn_gap_ms=gap_ms)
+    rig.finish()
+    kinds = [type(event) for event in caller.events(Final | TurnEnded)]
+    assert [kinds[:at].count(Final) for at, kind in enumerate(kinds) if kind is TurnEnded] == segments
+
+
+def test_speech_that_a_flush_cuts_off_ends_no_turn():
+    rig = Rig()
+    caller = rig.call(voice(script(4)), ends=False, cues=True, turn_gap_ms=0)
+    rig.run(3)
+    rig.core.mark(caller.stream, Flushed())
+    rig.run(1)
+    assert [type(event) for event in caller.events(SpeechEnded | TurnEnded | Flushed)] == [SpeechEnded, Flushed]

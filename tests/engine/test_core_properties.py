@@ -18,23 +18,23 @@ LONGEST_WAIT_S = 12
 
 
 class Client:
-    def __init__(self, core, probability, now_s):
-        self.words = script(probability.randint(1, 40), probability.randrange(1_000))
-        self.audio = talk(self.words, every=probability.randint(1, 25), pause_s=probability.choice([0.1, 0.7, 3]))
-        self.passes, partials = probability.choice(list(Passes)), probability.random() < 0.7
-        options = StreamOptions(partials=partials, endpointing=probability.random() < 0.8, passes=self.passes)
+    def __init__(self, core, dice, now_s):
+        self.words = script(dice.randint(1, 40), dice.randrange(1_000))
+        self.audio = talk(self.words, every=dice.randint(1, 25), pause_s=dice.choice([0.1, 0.7, 3]))
+        self.passes, partials = dice.choice(list(Passes)), dice.random() < 0.7
+        options = StreamOptions(partials=partials, endpointing=dice.random() < 0.8, passes=self.passes)
         self.stream = core.open(options, now_s)
-        self.frame = probability.choice([1, 1, 1, 20]) * int(TICK_S * RATE)
+        self.frame = dice.choice([1, 1, 1, 20]) * int(TICK_S * RATE)
         self.is_live = partials and self.frame < RATE and self.passes is not Passes.BEST
         self.events, self.flushes, self.served_s = [], 0, now_s
 
-    def act(self, core, probability):
+    def act(self, core, dice):
         stream, sent = self.stream, self.stream.received_samples
-        if probability.random() < 0.002:
+        if dice.random() < 0.002:
             core.close(stream)
         elif sent == len(self.audio):
             core.mark(stream, Done())
-        elif probability.random() < 0.1 and not self.audio[sent : sent + 2].any():  # Two flushes could destroy a word.
+        elif dice.random() < 0.1 and not self.audio[sent : sent + 2].any():  # Two flushes could destroy a word.
             core.mark(stream, Flushed())
             self.flushes += 1
         elif stream.has_room_for_audio():
@@ -66,36 +66,34 @@ def share_a_slot(job, other):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_no_audio_is_lost_or_decoded_twice_no_slot_leaks_and_no_speaker_waits_without_bound(seed):
-    probability = random.Random(seed)
-    first = scripted(
-        slots=probability.randint(2, 6), workers=probability.randint(1, 3), max_batch=probability.randint(1, 4)
-    )
+    dice = random.Random(seed)
+    first = scripted(slots=dice.randint(2, 6), workers=dice.randint(1, 3), max_batch=dice.randint(1, 4))
     core = Core(first, Settings(refine_model="scripted"))
     core.admission.measure = lambda *_: None  # Every client is to be served, however slow the steps are.
     clients, running, decoded = {}, [], defaultdict(list)
-    loads_at, arrivals = probability.randrange(60), sorted(probability.randrange(150) for _ in range(10))
+    loads_at, arrivals = dice.randrange(60), sorted(dice.randrange(150) for _ in range(10))
     for tick in range(5_000):
         now_s = tick * TICK_S
         if tick == loads_at:
             core.second.start(scripted(Guarded("scripted?upper=true"), slots=2, workers=1))
         for _ in range(arrivals.count(tick)):
-            client = Client(core, probability, now_s)
+            client = Client(core, dice, now_s)
             clients[client.stream] = client
         for client in clients.values():
             if not client.stream.is_closed:
-                client.act(core, probability)
+                client.act(core, dice)
         for _ in range(3):
             for job in core.plan(now_s):
                 if isinstance(job, Step):
                     assert not any(share_a_slot(job, other) for other, _ in running if isinstance(other, Step))
                 running.append((job, job.run()))
-            for job, results in [entry for entry in running if probability.random() < 0.6]:
+            for job, results in [entry for entry in running if dice.random() < 0.6]:
                 running.remove((job, results))
-                if probability.random() < 0.002:
+                if dice.random() < 0.002:
                     core.fail(job, ModelError("the step failed"), now_s)
                     continue
                 for part in job.parts if isinstance(job, Step) else []:
-                    if not core.second.revises_in(job, part.stream):
+                    if job.stage == "model" or core.second.passes_of(part.stream) is Passes.BEST:
                         decoded[part.stream] += [np.zeros(part.chunk.pause_samples), part.chunk.samples]
                         clients[part.stream].served_s = now_s
                 core.apply(job, results, now_s)

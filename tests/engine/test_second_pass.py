@@ -121,10 +121,10 @@ def test_a_slow_second_pass_gives_up_old_segments_and_never_pauses_the_speaker(c
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_revision_after_a_segment_that_was_given_up_has_all_its_words(seed):
-    probability = random.Random(seed)
-    rig = two_passes(first=Sentences(), second_cost=probability.uniform(1.3, 3))
-    words = probability.sample(WORDS, 500)
-    caller = rig.call(talk(words, every=probability.choice([0, 45, 70]), pause_s=0.8), passes=Passes.BOTH)
+    dice = random.Random(seed)
+    rig = two_passes(first=Sentences(), second_cost=dice.uniform(1.3, 3))
+    words = dice.sample(WORDS, 500)
+    caller = rig.call(talk(words, every=dice.choice([0, 45, 70]), pause_s=0.8), passes=Passes.BOTH)
     rig.finish()
     assert rig.counts.outcomes[Outcome.BEHIND] > 0 < rig.counts.outcomes[Outcome.REVISED]
     assert [word.lower().strip(".") for word in caller.revised_words] == words
@@ -187,10 +187,9 @@ def test_streams_start_before_the_larger_model_has_loaded(loads):
 
 def test_guidance_that_only_the_first_model_can_take():
     class Monolingual(Larger):
-        def open(self, slot, guidance):
+        def check(self, guidance):
             if guidance.translate:
                 raise SettingsError("it cannot translate")
-            return super().open(slot, guidance)
 
     rig = two_passes(Monolingual())
     with pytest.raises(SettingsError, match="cannot translate"):
@@ -198,6 +197,23 @@ def test_guidance_that_only_the_first_model_can_take():
     caller = rig.call(talk(script(5)), translate=True, passes=Passes.BOTH)
     rig.finish()
     assert caller.revised_words == script(5)
+
+
+def test_guidance_is_checked_by_the_model_that_will_hear_it_and_in_no_slot():
+    class English(Guarded):
+        def check(self, guidance):
+            if guidance.language == "de":
+                raise SettingsError("it has only English")
+
+        def open(self, slot, guidance):
+            pytest.fail("a check took a slot")
+
+    rig = two_passes(first=English())
+    with pytest.raises(SettingsError, match="only English"):
+        rig.call(language="de", passes=Passes.BOTH)
+    recording = rig.call(talk(script(5)), language="de", partials=False, passes=Passes.BEST)
+    rig.finish()
+    assert recording.words == capitals(script(5))
 
 
 def test_a_stop_ends_streams_that_wait_for_revisions():

@@ -11,25 +11,26 @@ from streamd.text.formats import Transcript
 from streamd.text.sentences import ends_sentence
 
 
-def final(text, start, end, segment=0):
-    return Final(segment, text, start, end, "en", ())
+def final(text, start, end, segment=0, channel=None):
+    return Final(segment, text, start, end, "en", (), channel=channel)
 
 
 def written(kind, *turns, name="talk"):
     out = io.StringIO()
     transcript = Transcript(out, kind, name)
     for turn in turns:
-        transcript.add(*turn) if isinstance(turn, tuple) else transcript.add(turn)
+        transcript.add(turn)
     transcript.close()
     return out.getvalue()
 
 
 def test_text_json_and_markdown_name_the_channel():
-    turns = [(final("Hello.", 0, 1), 0), (final("", 1, 2), 0), (final("Hi.", 1, 2), 1)]
+    turns = [final("Hello.", 0, 1, channel=0), final("", 1, 2, channel=0), final("Hi.", 1, 2, channel=1)]
     assert written("text", *turns) == "Channel 0: Hello.\nChannel 1: Hi.\n"
     assert written("md", *turns) == "# talk\n\n**[0:00:00] Channel 0:** Hello.\n\n**[0:00:01] Channel 1:** Hi.\n"
     result = json.loads(written("json", *turns))
     assert ([segment["channel"] for segment in result["segments"]], result["text"]) == ([0, 0, 1], "Hello. Hi.")
+    assert list(result["segments"][0])[-1] == "channel"
 
 
 def test_json_has_no_channel_unless_there_are_channels():
@@ -62,17 +63,17 @@ def test_channels_merge_in_time_order_however_their_finals_arrive(arrivals):
         start = reached[channel] + pause
         reached[channel] = start + length
         expected.append((start, channel, index))
-        merged += merger.add(channel, final(str(index), start, start + length, index))
+        merged += merger.add(final(str(index), start, start + length, index, channel))
     for channel in range(3):
         merged += merger.finish(channel)
-    assert [(each.start, channel, int(each.text)) for channel, each in merged] == sorted(expected)
-    assert [each.segment for _, each in merged] == list(range(len(arrivals)))
+    assert [(each.start, each.channel, int(each.text)) for each in merged] == sorted(expected)
+    assert [each.segment for each in merged] == list(range(len(arrivals)))
 
 
 def test_a_final_is_given_as_soon_as_the_other_channel_has_passed_it():
     merger = Merger(2)
-    assert merger.add(0, final("a", 0, 1)) == []
-    assert merger.add(1, final("b", 2, 3)) == [(0, final("a", 0, 1))]
+    assert merger.add(final("a", 0, 1, channel=0)) == []
+    assert merger.add(final("b", 2, 3, channel=1)) == [final("a", 0, 1, channel=0)]
 
 
 def test_what_ends_a_sentence():

@@ -1,5 +1,6 @@
 import re
 import subprocess
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -138,7 +139,7 @@ def test_chinese_has_short_lines_no_spaces_and_no_mark_at_a_lines_start():
 def test_each_channel_has_its_own_cues_in_one_order():
     subtitles = Subtitles("vtt")
     turns = [(final("How can I help you today?"), 0), (final("Hello.", 1), 1), (final("I lost my card.", 20), 1)]
-    before_the_end = "".join(subtitles.add(*turn) for turn in turns)
+    before_the_end = "".join(subtitles.add(replace(said, channel=channel)) for said, channel in turns)
     assert len(parsed(before_the_end)) == 2
     assert [(cue.start, *cue.lines) for cue in parsed(before_the_end + subtitles.close())] == [
         (0, "[Channel 0] How can I help you today?"),

@@ -15,28 +15,37 @@ _GATHER_S = 0.04
 class Detection:
     """A job: one batch of voice detection."""
 
-    vad: Vad
+    batcher: "VadBatcher"
     streams: list[StreamState]
     batch: list[tuple[VadState, Floats]]
     started_s: float
     stage = "vad"
 
     def run(self) -> list[Floats]:
-        return self.vad.listen(self.batch)
+        return self.batcher.vad.listen(self.batch)
+
+    def apply(self, results: list[Floats], now_s: float) -> None:
+        self.batcher.is_busy = False
+        for stream, probabilities in zip(self.streams, results, strict=True):
+            if not stream.is_closed:
+                stream.track.detected(probabilities)
+
+    def fail(self, now_s: float) -> list[StreamState]:
+        self.batcher.is_busy = False
+        return self.streams
 
 
 class VadBatcher:
     """One batch runs at a time. One of many streams costs far less than many of one, so routine needs wait a little."""
 
     def __init__(self, vad: Vad) -> None:
-        self._vad = vad
+        self.vad, self.is_busy = vad, False
         self._wanting: dict[StreamState, None] = {}
-        self._running: Detection | None = None
         self._gathered_s = -math.inf  # When the wanting streams have waited long enough.
 
     @property
     def next_s(self) -> float:
-        return self._gathered_s if self._wanting and self._running is None else math.inf
+        return self._gathered_s if self._wanting and not self.is_busy else math.inf
 
     def review(self, stream: StreamState, *, worker_is_free: bool) -> None:
         need = Need.NONE if stream.is_closed else stream.track.need()
@@ -52,11 +61,5 @@ class VadBatcher:
             return []
         streams = list(self._wanting)
         self._wanting.clear()
-        self._gathered_s = now_s + _GATHER_S
-        self._running = Detection(
-            self._vad, streams, [(stream.vad, stream.track.unheard()) for stream in streams], now_s
-        )
-        return [self._running]
-
-    def finish(self) -> None:
-        self._running = None
+        self._gathered_s, self.is_busy = now_s + _GATHER_S, True
+        return [Detection(self, streams, [(stream.vad, stream.track.undetected()) for stream in streams], now_s)]

@@ -1,15 +1,14 @@
 """A model with its slots and its workers, and each stream's seat at it. It has no I/O, threads or clock."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from streamd.engine.loading import Loaded
 from streamd.engine.scheduling.scheduler import Claim, Queue, Scheduler
 from streamd.engine.scheduling.slots import Slots
 from streamd.engine.stream.guidance import differs_beyond_terms
-from streamd.engine.stream.state import StreamState
+from streamd.engine.stream.state import StreamState, Work
 from streamd.engine.stream.track import Due, Need
 from streamd.models.contract import Chunk, Guidance, Model, Piece, Update
 
@@ -19,12 +18,14 @@ _SLOT_PATIENCE_S = 1.0  # While streams wait for slots, one holder is asked to e
 _LIVE_SLOT_SHARE = 0.25  # Where there may be more streams than slots, this share is kept for live ones.
 
 
-class Work(NamedTuple):
-    """What a stream brings to a step."""
+class Pass(Protocol):
+    """What a pool's steps are for. It brings their audio, and `Step` passes its `apply` and `fail` on to it."""
 
-    chunk: Chunk
-    guidance: Guidance
-    start: int  # Where the chunk lies, in heard samples: those of the stream that models are given.
+    def take(self, stream: StreamState, due: Due) -> Work: ...
+
+    def apply(self, step: "Step", updates: list[Update], now_s: float) -> None: ...
+
+    def fail(self, step: "Step") -> list[StreamState]: ...
 
 
 @dataclass(eq=False)
@@ -70,6 +71,14 @@ class Step:
         updates = self.model.step([(part.seat.state, part.chunk) for part in self.parts], self.threads)
         return [_shifted(update, part.seat.origin) for update, part in zip(updates, self.parts, strict=True)]
 
+    def apply(self, results: list[Update], now_s: float) -> None:
+        self.pool.finish(self, now_s)
+        self.pool.serves.apply(self, results, now_s)
+
+    def fail(self, now_s: float) -> list[StreamState]:
+        self.pool.finish(self, now_s)
+        return self.pool.serves.fail(self)
+
 
 def _shifted(update: Update, origin: int) -> Update:
     def moved(pieces: list[Piece]) -> list[Piece]:
@@ -84,8 +93,8 @@ def _shifted(update: Update, origin: int) -> Update:
 class ModelPool:
     """A stream has at most one step in flight here, and keeps its slot until that has returned."""
 
-    def __init__(self, stage: Stage, loaded: Loaded, max_streams: int | None) -> None:
-        self.stage, self._loaded = stage, loaded
+    def __init__(self, stage: Stage, serves: Pass, loaded: Loaded, max_streams: int | None) -> None:
+        self.stage, self.serves, self._loaded = stage, serves, loaded
         self._scheduler: Scheduler[StreamState] = Scheduler(loaded.workers, loaded.max_batch)
         has_enough = loaded.slots == 1 or loaded.slots >= (max_streams or math.inf)
         reserved = 0 if has_enough else max(1, int(loaded.slots * _LIVE_SLOT_SHARE))
@@ -113,7 +122,7 @@ class ModelPool:
 
     def check(self, guidance: Guidance) -> None:
         """Raises `SettingsError` for guidance that the model cannot take."""
-        self._loaded.model.open(0, guidance)
+        self._loaded.model.check(guidance)
 
     def is_stepping(self, stream: StreamState) -> bool:
         return stream in self._stepping
@@ -145,18 +154,19 @@ class ModelPool:
         has_work = stream in self._stepping or self._scheduler.has_claim(stream)
         return not has_work and stream.track.need() is not Need.BACKLOG
 
-    def plan(self, now_s: float, take: Callable[[StreamState, Due], Work], *, anyone_live: bool) -> list[Step]:
+    def plan(self, now_s: float, *, anyone_live: bool) -> list[Step]:
         """A step for each free worker that has something to do."""
         steps = []
         while claims := self._scheduler.next_batch(now_s, anyone_live=anyone_live):
-            parts = [self._part(claim, take(claim.owner, Due(claim.samples, claim.closes))) for claim in claims]
+            parts = [self._part(claim) for claim in claims]
             # With fewer streams than cores, each step gets a share of the spare ones.
             threads = max(1, self._loaded.step_cores // min(self._slots.held, self._loaded.workers))
             steps.append(Step(self, self._loaded.model, parts, claims[0].queue, threads, now_s))
         return steps
 
-    def _part(self, claim: Claim[StreamState], work: Work) -> Part:
+    def _part(self, claim: Claim[StreamState]) -> Part:
         stream, model = claim.owner, self._loaded.model
+        work = self.serves.take(stream, Due(claim.samples, claim.closes))
         seat = self._seats.get(stream)
         slot, is_new = self._slots.occupy(stream)
         if seat is None or differs_beyond_terms(seat.guidance, work.guidance) or seat.end != work.start:

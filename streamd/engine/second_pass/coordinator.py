@@ -2,22 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from enum import StrEnum, auto
 
 from streamd.config import Settings
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer, Outcome
 from streamd.engine.scheduling.deadlines import Deadlines
-from streamd.engine.scheduling.pool import ModelPool, Part, Step, Work
+from streamd.engine.scheduling.pool import ModelPool, Step
 from streamd.engine.second_pass.reviser import Reviser
-from streamd.engine.stream.captions import Place
 from streamd.engine.stream.options import Passes
-from streamd.engine.stream.state import StreamPhase, StreamState
+from streamd.engine.stream.state import Captioned, StreamPhase, StreamState, Work
 from streamd.engine.stream.track import Due
 from streamd.errors import SettingsError
-from streamd.events import Final
-from streamd.models.contract import Chunk, Guidance, Update
+from streamd.models.contract import Guidance, Update
 
 
 class Readiness(StrEnum):
@@ -49,7 +46,7 @@ class SecondPass:
 
     def start(self, loaded: Loaded) -> None:
         """The larger model has loaded."""
-        self.readiness, self._pool = Readiness.READY, ModelPool("refine", loaded, self._max_streams)
+        self.readiness, self._pool = Readiness.READY, ModelPool("refine", self, loaded, self._max_streams)
         self._changed += [*self._revisers, *self._written]
 
     def retire(self) -> list[StreamState]:
@@ -97,20 +94,13 @@ class SecondPass:
             return Passes.BOTH
         return Passes.BEST if stream in self._written else Passes.FIRST
 
-    def revises_in(self, step: Step, stream: StreamState) -> bool:
-        """Whether the stream's part in `step` is anything but the writing of its finals."""
-        return step.stage == "refine" and stream not in self._written
-
     def holds_back(self, stream: StreamState) -> bool:
         return stream in self._revisers and self._revisers[stream].is_full
 
-    def hear(
-        self, stream: StreamState, chunk: Chunk, place: Place, finals: list[Final], now_s: float, *, words_follow: bool
-    ) -> None:
-        """The first model has decoded `chunk`."""
+    def follow(self, stream: StreamState, captioned: Captioned, now_s: float) -> None:
+        """The first model has decoded a chunk."""
         if reviser := self._revisers.get(stream):
-            reviser.hear(chunk, stream.guidance.current, now_s)
-            reviser.expect(finals, place, closes=chunk.closes, words_follow=words_follow)
+            reviser.follow(captioned, stream.guidance.current, now_s)
 
     def must_end_segment(self, now_s: float) -> list[StreamState]:
         """Streams that it writes, whose slots others have waited for too long."""
@@ -159,15 +149,25 @@ class SecondPass:
         if self._pool:
             self._pool.offer(stream, reviser.due(), now_s, live=stream.is_live and reviser.waiting_finals > 0)
 
-    def plan(self, now_s: float, take_own: Callable[[StreamState, Due], Work]) -> list[Step]:
-        def take(stream: StreamState, due: Due) -> Work:
-            return take_own(stream, due) if stream in self._written else Work(*self._revisers[stream].take(due))
+    def plan(self, now_s: float) -> list[Step]:
+        return self._pool.plan(now_s, anyone_live=bool(self._revisers)) if self._pool else []
 
-        return self._pool.plan(now_s, take, anyone_live=bool(self._revisers)) if self._pool else []
+    def take(self, stream: StreamState, due: Due) -> Work:
+        return stream.take(due) if stream in self._written else self._revisers[stream].take(due)
 
-    def apply(self, part: Part, update: Update) -> None:
-        if reviser := self._revisers.get(part.stream):
-            results = reviser.apply(update, part.end, closes=part.chunk.closes)
-            part.stream.deliver(revision for _, revision in results if revision)
-            for outcome, segments in Counter(outcome for outcome, _ in results).items():
-                self._observer.refined(outcome, segments)
+    def apply(self, step: Step, updates: list[Update], now_s: float) -> None:
+        for (stream, _, chunk, end, _), update in zip(step.parts, updates, strict=True):
+            if stream in self._written:
+                stream.caption(chunk, update)
+            elif reviser := self._revisers.get(stream):
+                results = reviser.apply(update, end, closes=chunk.closes)
+                stream.deliver(revision for _, revision in results if revision)
+                for outcome, segments in Counter(outcome for outcome, _ in results).items():
+                    self._observer.refined(outcome, segments)
+
+    def fail(self, step: Step) -> list[StreamState]:
+        """A stream that was only being revised goes on with its first text."""
+        for stream in step.streams:
+            if stream not in self._written:
+                self.give_up(stream)
+        return [stream for stream in step.streams if stream in self._written]

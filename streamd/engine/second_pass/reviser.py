@@ -6,7 +6,7 @@ which speech goes on, so it punctuates with the words that follow in view. Posit
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from streamd.engine.observer import Outcome
 from streamd.engine.second_pass.seams import is_credible, seam
 from streamd.engine.stream.captions import Place, placed, text_of, words_of
 from streamd.engine.stream.guidance import differs_beyond_terms
+from streamd.engine.stream.state import Captioned, Work
 from streamd.engine.stream.track import MAX_STEP_SAMPLES, Due
-from streamd.events import Final, Revision
+from streamd.events import Final, Revision, as_revision
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 
 MAX_WAIT_S = 30.0
@@ -84,20 +85,18 @@ class Reviser:
         # A step in flight gets longer, because giving up wastes it.
         return self._backlog[0].since_s + (2 * MAX_WAIT_S if stepping else MAX_WAIT_S)
 
-    def hear(self, chunk: Chunk, guidance: Guidance, now_s: float) -> None:
-        """Take a chunk that the first model has decoded."""
+    def follow(self, captioned: Captioned, guidance: Guidance, now_s: float) -> None:
+        """Take a chunk that the first model has decoded, and its finals."""
+        chunk, place, finals, words_follow = captioned
         self._backlog.append(_Waiting(chunk, guidance, now_s))
         self._received += len(chunk.samples)
         self._closes_at_s = now_s + _PAUSE_S if chunk.closes and not self._patient else math.inf
-
-    def expect(self, finals: list[Final], place: Place, *, closes: bool, words_follow: bool) -> None:
-        """Take the finals of that chunk. `words_follow` says that the first model has settled words after them."""
         for final in finals:
             self._bound_last()
             self._segments.append(_Segment(final, place, round(final.end * SAMPLE_RATE) - place.offset, False))
         if words_follow:
             self._bound_last()
-        if closes:
+        if chunk.closes:
             if not self._segments or self._segments[-1].is_bounded:
                 self._segments.append(_Segment(None, place, 0, True))
             self._segments[-1] = _Segment(self._segments[-1].final, place, place.end - place.offset, True)
@@ -142,8 +141,7 @@ class Reviser:
             return None
         return Due(samples, closes=False) if self._received >= self._segments[0].until + _LOOK_AHEAD_SAMPLES else None
 
-    def take(self, due: Due) -> tuple[Chunk, Guidance, int]:
-        """The chunk that `due` described, with its guidance and its start."""
+    def take(self, due: Due) -> Work:
         start, entries = self._given, []
         while self._backlog and self._given + len(self._backlog[0].chunk.samples) <= start + due.samples:
             entries.append(self._backlog.popleft())
@@ -155,7 +153,7 @@ class Reviser:
         samples = np.concatenate([nothing, *(entry.chunk.samples for entry in entries)])
         speech = np.concatenate([nothing, *(entry.chunk.speech for entry in entries)])
         pause_samples = entries[0].chunk.pause_samples if entries else 0
-        return Chunk(samples, speech, pause_samples, due.closes, live=False), guidance, start
+        return Work(Chunk(samples, speech, pause_samples, due.closes, live=False), guidance, start)
 
     def apply(self, update: Update, end: int, *, closes: bool) -> list[tuple[Outcome, Revision | None]]:
         """Take the larger model's words up to `end`. Returns what became of each final that they complete."""
@@ -194,4 +192,7 @@ class Reviser:
         words = words_of(placed(pieces, place.offset, floor, end))
         if not is_credible(words, final.words):
             return Outcome.REJECTED, None
-        return Outcome.REVISED, Revision(final.segment, text, words[0].start, words[-1].end, self._language, words)
+        revised = replace(
+            final, text=text, start=words[0].start, end=words[-1].end, language=self._language, words=words
+        )
+        return Outcome.REVISED, as_revision(revised)

@@ -10,19 +10,16 @@ from rapidfuzz.distance import Levenshtein
 from streamd.audio import SAMPLE_RATE
 from streamd.events import Word
 from streamd.models.contract import Piece
+from streamd.text.letters import letters_of
 
 _LETTERS_PER_SECOND = 12  # A word that lies a second on the wrong side of a seam counts as this many wrong letters.
 _TAIL_LETTERS, _FIRST_TAIL_LETTERS = 20, 30
-_UNHEARD_COST = 0.6  # A letter that was not heard costs less than unrelated letters do, which is about 0.8 each.
+_MISSED_COST = 0.6  # A letter that was missed costs less than unrelated letters do, which is about 0.8 each.
 _SPARE_WORDS = 4
 _MAX_GROWTH = 3
 _LOOP_REPEATS = 3
 _UNLIKE = 0.35  # Two texts that share less than this of their letters are not hearings of the same words.
 _CONFIDENT = 0.6
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text)).casefold()
 
 
 def seam(pieces: Sequence[Piece], first_text: str, until: int) -> int:
@@ -32,12 +29,12 @@ def seam(pieces: Sequence[Piece], first_text: str, until: int) -> int:
     lost or doubled whenever the segment on one side kept its first text. Only the ends of the texts are compared,
     because the larger model may have missed some of the segment, and the next one's words must not fill that hole.
     """
-    wanted, written = _letters(first_text)[-_FIRST_TAIL_LETTERS:], ""
+    wanted, written = letters_of(first_text)[-_FIRST_TAIL_LETTERS:], ""
     late_s = [((piece.start_sample + piece.end_sample) / 2 - until) / SAMPLE_RATE for piece in pieces]
     misplaced_s = sum(-each for each in late_s if each < 0)
     costs = [_mismatch(written, wanted) + _LETTERS_PER_SECOND * misplaced_s]
     for piece, each in zip(pieces, late_s, strict=True):
-        written = (written + _letters(piece.text))[-_TAIL_LETTERS:]
+        written = (written + letters_of(piece.text))[-_TAIL_LETTERS:]
         misplaced_s += each
         costs.append(_mismatch(written, wanted) + _LETTERS_PER_SECOND * misplaced_s)
     return costs.index(min(costs))
@@ -45,12 +42,12 @@ def seam(pieces: Sequence[Piece], first_text: str, until: int) -> int:
 
 def _mismatch(written: str, wanted: str) -> float:
     """The wrong letters where `written` is best laid against the end of `wanted`."""
-    return min(Levenshtein.distance(written, wanted[at:]) + _UNHEARD_COST * at for at in range(len(wanted) + 1))
+    return min(Levenshtein.distance(written, wanted[at:]) + _MISSED_COST * at for at in range(len(wanted) + 1))
 
 
 def is_credible(revised: Sequence[Word], first: Sequence[Word]) -> bool:
     """False for what looks like a loop, an invention, or the loss of speech that the first model heard."""
-    new, old = ([_letters(word.word) for word in words] for words in (revised, first))
+    new, old = ([letters_of(word.word) for word in words] for words in (revised, first))
     if not new or len(new) < (len(old) - _SPARE_WORDS) / 2:
         return False
     if len(new) > _MAX_GROWTH * len(old) + _SPARE_WORDS or _repeats(new) >= _repeats(old) + _LOOP_REPEATS:

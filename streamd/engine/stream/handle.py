@@ -67,7 +67,7 @@ class Handle(Stream):
     async def __anext__(self) -> Event:
         if not (events := await self._read(1)):
             raise StopAsyncIteration
-        return cast(Event, events[0])  # Only a stream that asked for cues gets any.
+        return cast(Event, events[0])  # Only an adapter's stream gets other notices.
 
     async def batches(self) -> AsyncIterator[list[Notice]]:
         """All that is waiting, each time. What one step produced is never split."""

@@ -23,6 +23,7 @@ class Span:
 
     start: int
     end: int
+    onset: int  # Where the speech itself begins.
     closed: bool = False
 
 
@@ -71,8 +72,7 @@ class Segmenter:
         """Take the next block."""
         end = self.position + BLOCK_SAMPLES
         if not self.is_open and (probability >= _STARTS or self.silence_samples is None):
-            self.spans.append(Span(self._next_start, end))
-            self._edges.append((Edge.START, max(self._floor, self.position)))
+            self._open(Span(self._next_start, end, max(self._floor, self.position)))
         self.position = end
         if probability >= _STARTS:
             self._speech_until = end
@@ -82,11 +82,14 @@ class Segmenter:
             if self.silence_samples is not None and self._quiet_samples >= self.silence_samples:
                 self.close(end)
 
+    def _open(self, span: Span) -> None:
+        self.spans.append(span)
+        self._edges.append((Edge.START, span.onset))
+
     def close(self, end: int) -> Span | None:
         """End and return the open span, if there is one. `end` may lie inside the next block."""
         if not self.is_open and self.silence_samples is None and end > self._floor:
-            self.spans.append(Span(self._floor, end))
-            self._edges.append((Edge.START, self._floor))
+            self._open(Span(self._floor, end, self._floor))
         if not self.is_open:
             return None
         self.spans[-1].end, self.spans[-1].closed = end, True

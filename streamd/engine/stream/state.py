@@ -1,16 +1,19 @@
-"""The one record of a stream. The core owns it, and nothing else changes it."""
+"""The one record of a stream. The core owns it, and only the core and its jobs change it."""
 
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
-from streamd.engine.stream.captions import Captions
-from streamd.engine.stream.cues import Notice, Quiet
+from streamd.engine.stream.captions import Captions, Place, seconds
+from streamd.engine.stream.cues import Notice, SpeechEnded
 from streamd.engine.stream.guidance import GuidanceSchedule
-from streamd.engine.stream.track import Track
+from streamd.engine.stream.track import Due, Track
+from streamd.engine.stream.turns import Turns
 from streamd.errors import StreamdError
-from streamd.events import Partial
+from streamd.events import Final, Partial
+from streamd.models.contract import Chunk, Guidance, Update
 from streamd.models.vad.detector import VadState
 
 MAX_UNREAD_EVENTS = 4_096
@@ -24,11 +27,29 @@ class StreamPhase(Enum):
     CLOSED = auto()
 
 
+class Work(NamedTuple):
+    """What a stream brings to a step."""
+
+    chunk: Chunk
+    guidance: Guidance
+    start: int  # Where the chunk lies, in heard samples: those of the stream that models are given.
+
+
+class Captioned(NamedTuple):
+    """What came of a step."""
+
+    chunk: Chunk
+    place: Place
+    finals: list[Final]
+    words_follow: bool  # Whether words have settled after those finals.
+
+
 @dataclass(eq=False)
 class StreamState:
-    track: Track  # The audio, until a model has decoded it.
+    track: Track  # The audio, until all its readers are past it.
     captions: Captions  # The words, until they are in a final.
     guidance: GuidanceSchedule
+    turns: Turns | None  # It is None for a stream that gets only the public events.
     is_live: bool  # Whether its audio is being spoken now, and is not a recording.
     ends_at_stalls: bool
     vad: VadState = field(default_factory=VadState)
@@ -58,9 +79,28 @@ class StreamState:
     def has_room_for_mark(self) -> bool:
         return self.track.unanswered < _MAX_UNANSWERED_FLUSHES and not self.reader_is_behind
 
+    def take(self, due: Due) -> Work:
+        track, start = self.track, self.track.step_start
+        guidance = self.guidance.for_step(start, start + due.samples, begins_speech=track.begins_speech)
+        return Work(track.take(due), guidance, track.heard_samples)
+
+    def caption(self, chunk: Chunk, update: Update) -> Captioned:
+        """A model has decoded the chunk that `take` gave."""
+        is_suspended = chunk.closes and self.track.is_suspended
+        place = self.track.advance(chunk)
+        events = [] if is_suspended else self.captions.apply(update, place, closes=chunk.closes)
+        self.deliver(events)
+        finals = [event for event in events if isinstance(event, Final)]
+        if self.turns:
+            self.turns.said(finals)
+            if chunk.closes:
+                at_s = seconds(place.end)
+                self.deliver([SpeechEnded(at_s), *([] if self.track.is_flushed else self.turns.paused(at_s))])
+        return Captioned(chunk, place, finals, is_suspended or self.captions.has_words)
+
     def deliver(self, events: Iterable[Notice]) -> None:
         for event in events:
-            # A reader that is behind needs only the newest of these.
-            if isinstance(event, Partial | Quiet) and self.events and type(self.events[-1]) is type(event):
+            # A reader that is behind needs only the newest partial.
+            if isinstance(event, Partial) and self.events and isinstance(self.events[-1], Partial):
                 self.events.pop()
             self.events.append(event)

@@ -1,6 +1,7 @@
 """One stream's audio on its way to a model. It has no I/O, threads or clock."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -10,8 +11,9 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.ring import RingBuffer
 from streamd.engine.stream.captions import Place, seconds
-from streamd.engine.stream.cues import Notice, Quiet, SpeechStarted, SpeechStopped
+from streamd.engine.stream.cues import Notice, SpeechStarted, SpeechStopped
 from streamd.engine.stream.segmenter import PRE_ROLL_SAMPLES, Edge, Segmenter, Span
+from streamd.engine.stream.turns import Turns
 from streamd.events import Done, Flushed
 from streamd.models.contract import Chunk
 from streamd.models.vad.detector import BLOCK_SAMPLES
@@ -19,9 +21,8 @@ from streamd.models.vad.detector import BLOCK_SAMPLES
 BUFFER_SAMPLES = 30 * SAMPLE_RATE
 MAX_STEP_SAMPLES = 10 * SAMPLE_RATE
 MAX_WRITE_SAMPLES = 2 * SAMPLE_RATE
-_MAX_LISTEN_BLOCKS = 32  # This keeps one upload from holding the voice detector while live streams wait.
-_MIN_LISTEN_BLOCKS = 4
-_QUIET_SAMPLES = SAMPLE_RATE // 10
+_MAX_DETECTION_BLOCKS = 32  # This keeps one upload from holding the voice detector while live streams wait.
+_MIN_DETECTION_BLOCKS = 4
 _FIRST_STEP_SAMPLES = PRE_ROLL_SAMPLES + SAMPLE_RATE // 8
 
 
@@ -47,19 +48,20 @@ class Need(Enum):
 
 
 class Track:
-    """Audio is written, then listened to by the voice detector, then taken by a model in steps.
+    """Audio is written, then read by the voice detector, then taken by a model in steps.
+
+    It is kept until all its `readers` are past it, each of which gives the first sample that it may still ask for.
 
     Without `update_samples` there are no partials, and steps are cut by the audio alone. The result then does not
     depend on when or in what pieces the audio arrived.
     """
 
-    def __init__(self, update_samples: int | None, silence_samples: int | None, *, cues: bool = False) -> None:
+    def __init__(self, update_samples: int | None, silence_samples: int | None) -> None:
         self._audio = RingBuffer(BUFFER_SAMPLES)
         self._probabilities = RingBuffer(BUFFER_SAMPLES // BLOCK_SAMPLES + 2)  # It holds one for each block.
-        self._segmenter = Segmenter(silence_samples)
+        self._segmenter = segmenter = Segmenter(silence_samples)
+        self.readers: list[Callable[[], int]] = [lambda: segmenter.position, lambda: segmenter.needed_from]
         self._update_samples = update_samples
-        self.gives_cues = cues
-        self._quiet_until = 0
         # A mark is where a segment must close. It waits for the voice detector, and then its reply waits for the model.
         self._marks: deque[tuple[int, Flushed | Done | None]] = deque()
         self._replies: deque[tuple[int, Flushed | Done]] = deque()
@@ -96,6 +98,11 @@ class Track:
         return self.has_paused and self._segmenter.spans[0] is self._suspended
 
     @property
+    def is_flushed(self) -> bool:
+        """Whether a flush came just where the decoded audio ends."""
+        return any(at == self._taken and isinstance(reply, Flushed) for at, reply in self._replies)
+
+    @property
     def begins_speech(self) -> bool:
         """Whether the next step is the first of its span."""
         return self._span_start is None
@@ -115,6 +122,9 @@ class Track:
 
     def write(self, samples: Floats) -> None:
         self._audio.write(samples)
+
+    def read(self, start: int, end: int) -> Floats:
+        return self._audio.read(start, end)
 
     def release(self) -> None:
         """Give the audio's memory back. Only positions may be used after this."""
@@ -137,29 +147,30 @@ class Track:
             if reply is not None:
                 self._replies.append((position, reply))
 
-    def notices(self) -> list[Notice]:
-        """Any cues, and the answers to marks whose audio is all decoded."""
+    def notices(self, turns: Turns | None) -> list[Notice]:
+        """The answers to marks whose audio is all decoded. With `turns`, also where speech and turns start and stop."""
         spans, edges = self._segmenter.spans, self._segmenter.take_edges()
         due: list[Notice] = []
-        if self.gives_cues:
+        if turns and spans:
+            due += turns.quiet_until(seconds(spans[0].onset))
+        if turns:
             due += [(SpeechStarted if edge is Edge.START else SpeechStopped)(seconds(at)) for edge, at in edges]
         while self._replies and not (spans and spans[0].closed and spans[0].end <= self._replies[0][0]):
             due.append(self._replies.popleft()[1])
             if isinstance(due[-1], Done):
                 return due
-        if self.gives_cues and not spans and self._segmenter.position >= self._quiet_until + _QUIET_SAMPLES:
-            self._quiet_until = self._segmenter.position
-            due.append(Quiet(seconds(self._quiet_until)))
+        if turns and not spans:
+            due += turns.quiet_until(seconds(self._segmenter.position))
         return due
 
     @property
-    def _unheard_blocks(self) -> int:
+    def _undetected_blocks(self) -> int:
         return (self._audio.end - self._segmenter.position) // BLOCK_SAMPLES
 
     def need(self) -> Need:
         """A call of the voice detector costs more than a block does, so it waits until its answer could matter."""
-        blocks, segmenter = self._unheard_blocks, self._segmenter
-        if blocks >= _MAX_LISTEN_BLOCKS:
+        blocks, segmenter = self._undetected_blocks, self._segmenter
+        if blocks >= _MAX_DETECTION_BLOCKS:
             return Need.BACKLOG
         if not blocks:
             return Need.NONE
@@ -169,21 +180,22 @@ class Track:
             return Need.STEP
         # An onset must be noticed soon, and a live step that waits for a worker should take the newest audio along.
         watching = not segmenter.is_open or (self.gives_partials and self.due() is not None)
-        return Need.ROUTINE if watching and blocks >= _MIN_LISTEN_BLOCKS else Need.NONE
+        return Need.ROUTINE if watching and blocks >= _MIN_DETECTION_BLOCKS else Need.NONE
 
-    def unheard(self) -> Floats:
+    def undetected(self) -> Floats:
         start = self._segmenter.position
-        return self._audio.read(start, start + min(self._unheard_blocks, _MAX_LISTEN_BLOCKS) * BLOCK_SAMPLES)
+        return self.read(start, start + min(self._undetected_blocks, _MAX_DETECTION_BLOCKS) * BLOCK_SAMPLES)
 
-    def heard(self, probabilities: Floats) -> None:
+    def detected(self, probabilities: Floats) -> None:
         self._probabilities.write(probabilities)
         for probability in probabilities.tolist():
             self._segmenter.push(probability)
             self._pass_marks()
-        self._discard()
+        self.discard()
 
-    def _discard(self) -> None:
-        needed = min(self._segmenter.needed_from, self._segmenter.position)
+    def discard(self) -> None:
+        """A reader has moved on, so there may be room for more audio."""
+        needed = min(reader() for reader in self.readers)
         self._audio.discard(needed)
         self._probabilities.discard(needed // BLOCK_SAMPLES - 1)
 
@@ -201,7 +213,7 @@ class Track:
         if span.closed:
             return Due(waiting, closes=True)
         # An upload is ahead of the detector, and is better served by one long step than by many short ones.
-        if self._unheard_blocks >= _MAX_LISTEN_BLOCKS:
+        if self._undetected_blocks >= _MAX_DETECTION_BLOCKS:
             return None
         after = span.start if self._span_start is not None else span.start + _FIRST_STEP_SAMPLES
         return Due(waiting, closes=False) if self._passes_update(after, span.end) else None
@@ -217,7 +229,7 @@ class Track:
             if len(probabilities)
             else np.zeros(due.samples, np.float32)
         )
-        samples = self._audio.read(start, start + due.samples)
+        samples = self.read(start, start + due.samples)
         return Chunk(samples, speech, start - self._taken, due.closes, self.gives_partials)
 
     def advance(self, chunk: Chunk) -> Place:
@@ -229,5 +241,5 @@ class Track:
         self._span_start = None if chunk.closes else floor
         if chunk.closes:
             self._segmenter.spans.popleft()
-        self._discard()
+        self.discard()
         return Place(self._taken - self.heard_samples, floor, self._taken)

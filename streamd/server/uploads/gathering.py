@@ -13,7 +13,7 @@ from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import AudioError, StreamdError
 from streamd.events import Final
 from streamd.server.adapter import Adapter, Farewell, Message
-from streamd.server.channels import Channels, channel_of
+from streamd.server.channels import Channels
 from streamd.server.uploads.audio import UploadedAudio
 
 Tell = Callable[[str], Awaitable[None]]
@@ -56,7 +56,10 @@ class Gathering(Adapter):
         for notice in notices:
             if isinstance(notice, Final) and notice.text:
                 assert isinstance(notice, ScoredFinal)
-                self.finals[channel_of(notices)].append(notice)
+                # A lone channel goes unnamed.
+                self.finals[notice.channel or 0].append(
+                    notice if len(self.finals) > 1 else replace(notice, channel=None)
+                )
                 yield Message(notice.text)
 
     def farewell(self, error: StreamdError) -> Farewell:

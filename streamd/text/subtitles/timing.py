@@ -1,4 +1,4 @@
-"""One speaker's cues, made as the words arrive, each with the time that it is shown for."""
+"""One channel's cues, made as the words arrive, each with the time that it is shown for."""
 
 import math
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class CueTimer:
         return [*shown, Shown(start_ms, end_ms, (note,))]
 
     def wait_until(self, time_s: float) -> list[Shown]:
-        """This speaker says nothing more before `time_s`."""
+        """This channel says nothing more before `time_s`."""
         has_long_stopped = self._held and time_s - self._held[-1].end_s > LONGEST_S + GAP_S
         return self.finish(time_s) if has_long_stopped else []
 

@@ -30,9 +30,9 @@ class Subtitles:
         self._waiting: list[Shown] = []  # This is a heap of the cues that another channel's may yet come before.
         self._count = 0
 
-    def add(self, final: Final | Revision, channel: int | None = None) -> str:
+    def add(self, final: Final | Revision) -> str:
         """Finals must come in the order of their starts. The last words are held back until more follow."""
-        if channel not in self._timers:
+        if (channel := final.channel) not in self._timers:
             self._timers[channel] = CueTimer("" if channel is None else f"[{channel_name(channel)}] ")
         for number, timer in self._timers.items():
             for shown in timer.add(final) if number == channel else timer.wait_until(final.start):

@@ -19,7 +19,7 @@ from websockets.asyncio.client import connect
 from streamd import Final, Word
 from streamd.engine.stream.handle import Handle
 from streamd.server.adapter import Adapter
-from streamd.server.protocols.deepgram.request import ListenRequest
+from streamd.server.protocols.deepgram.request import DeepgramRequest
 from streamd.server.protocols.deepgram.results import LiveChoices, Results
 
 RAW = "encoding=linear16&sample_rate=16000"
@@ -154,7 +154,7 @@ async def test_the_filter_and_replacements_apply_and_an_unknown_language_is_left
     query = f"{RAW}&profanity_filter=true&replace={FIRST[:4]}:shit&replace={FIRST[5:9]}:Ben"
     messages, _ = await listen(scripted_daemon, query, [pcm(spoken(FIRST)), CLOSE])
     assert text(messages) == f"**** Ben{FIRST[9:]}"
-    asked = ListenRequest("language=multi")
+    asked = DeepgramRequest("language=multi")
     for language, listed in (("und", None), ("de", ["de"])):
         (message,) = Results(asked, LiveChoices(asked), "model", 0, 1).render([Final(0, "", 0, 1, language, ())])
         assert best(json.loads(message.text)).get("languages") == listed
@@ -162,7 +162,7 @@ async def test_the_filter_and_replacements_apply_and_an_unknown_language_is_left
 
 def test_the_filter_follows_the_language_asked_for_when_the_model_names_none():
     asked, final = (
-        ListenRequest("language=de&profanity_filter=true"),
+        DeepgramRequest("language=de&profanity_filter=true"),
         Final(0, "arsch", 0, 1, "und", (Word("arsch", 0, 1, 1),)),
     )
     (message,) = Results(asked, LiveChoices(asked), "model", 0, 1).render([final])
@@ -176,7 +176,8 @@ async def test_configure_changes_nothing_but_the_terms(tmp_path, monkeypatch, mu
     frames = [*({"type": "Configure", "keyterms": [term]} for term in ("one", "two")), CLOSE]
     async with daemon_here(tmp_path) as daemon:
         await listen(daemon, f"{RAW}&language=de&keyterm=none&multichannel={multichannel}", frames)
-    assert retunes == [replace(Adapter.options, language="de", terms=[term]) for term in ("one", "two")]
+    opened = replace(Adapter.options, language="de", pause_ms=400)
+    assert retunes == [replace(opened, terms=[term]) for term in ("one", "two")]
 
 
 async def test_key_terms_at_the_start_and_by_configure(daemon):

@@ -17,8 +17,8 @@ from streamd.engine.stream.options import StreamOptions
 from streamd.errors import AudioError, ProtocolError, SettingsError, StreamdError
 from streamd.events import Done
 from streamd.server.adapter import SHORTEST_PAUSE_MS, Adapter, Farewell, Message, close_code
-from streamd.server.channels import Channels, channel_of
-from streamd.server.protocols.deepgram.request import REFUSED, ListenRequest
+from streamd.server.channels import Channels
+from streamd.server.protocols.deepgram.request import REFUSED, DeepgramRequest
 from streamd.server.protocols.deepgram.results import LiveChoices, Results
 from streamd.server.protocols.native.request import parse_json
 
@@ -26,26 +26,26 @@ _LONGEST_BLOCK_SAMPLES = 10 * SAMPLE_RATE
 
 
 def live(query: str, headers: Headers) -> Adapter:
-    asked = ListenRequest(query)
+    asked = DeepgramRequest(query)
     return Multichannel(asked) if asked.multichannel else Deepgram(asked)
 
 
 class Deepgram(Adapter):
     """All channels are mixed into one stream."""
 
-    def __init__(self, asked: ListenRequest) -> None:
+    def __init__(self, asked: DeepgramRequest) -> None:
         self._asked, self._choices = asked, LiveChoices(asked)
         self.source = asked.raw or "container"
-        self.options = replace(self.options, language=asked.language, terms=asked.terms)
-        self._pause_ms = max(self._choices.pause_ms, SHORTEST_PAUSE_MS) if self._choices.marks_pauses else None
+        self.options = replace(
+            self.options,
+            language=asked.language,
+            terms=asked.terms,
+            pause_ms=max(self._choices.pause_ms, SHORTEST_PAUSE_MS) if self._choices.marks_pauses else None,
+            turn_gap_ms=self._choices.utterance_end_ms or None,
+        )
         self._digest = hashlib.sha256()
         self._results: dict[int, Results] = {}
         self._streams, self._channels_received = 1, asked.channels
-
-    def open(self, driver: Driver) -> None:
-        super().open(driver)
-        if self._pause_ms is not None:
-            self.handle.set_pause(self._pause_ms)
 
     async def take(self, frame: bytes | str) -> list[str]:
         if isinstance(frame, bytes) and frame:
@@ -96,7 +96,7 @@ class Deepgram(Adapter):
         return answer
 
     def render(self, notices: Sequence[Notice]) -> Iterator[Message]:
-        channel = channel_of(notices)
+        channel = (notices and notices[0].channel) or 0
         if channel not in self._results:
             self._results[channel] = Results(self._asked, self._choices, self.model, channel, self._streams)
         yield from self._results[channel].render(notices)
@@ -117,7 +117,7 @@ class Multichannel(Deepgram):
 
     def open(self, driver: Driver) -> None:
         self._streams = self._asked.channels if self._asked.raw else 1
-        self._channels = Channels(driver, self.options, self._streams, self._pause_ms)
+        self._channels = Channels(driver, self.options, self._streams)
         self._intake = Intake(self.source, separate=True)
         self.begin(self._channels.handles[0], driver.model_name)
 

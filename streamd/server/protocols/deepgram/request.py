@@ -44,7 +44,7 @@ def mean_confidence(words: Sequence[Word]) -> float:
     return round(sum(word.confidence for word in words) / max(len(words), 1), 3)
 
 
-class ListenRequest:
+class DeepgramRequest:
     """One request's query string. Raises `SettingsError`."""
 
     def __init__(self, query: str, refused: Sequence[str] = REFUSED) -> None:

@@ -1,14 +1,13 @@
 """One channel's events as the messages of Deepgram's live protocol."""
 
 import json
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from streamd.engine.stream.cues import Draft, Notice, Quiet, SpeechEnded, SpeechStarted, SpeechStopped
+from streamd.engine.stream.cues import Draft, Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
 from streamd.events import Final, Flushed
 from streamd.server.adapter import Message
-from streamd.server.protocols.deepgram.request import ListenRequest, model_facts
+from streamd.server.protocols.deepgram.request import DeepgramRequest, model_facts
 from streamd.server.protocols.languages import known
 from streamd.server.protocols.native.request import whole_number
 
@@ -20,43 +19,40 @@ def _message(fields: dict[str, Any]) -> Message:
 class LiveChoices:
     """The parameters that only the live protocol has."""
 
-    def __init__(self, asked: ListenRequest) -> None:
+    def __init__(self, asked: DeepgramRequest) -> None:
         self.interim_results, self.vad_events = asked.wants("interim_results"), asked.wants("vad_events")
         endpointing = asked.values.get("endpointing", "true").lower()
         self.marks_pauses = endpointing != "false"
         self.pause_ms = 0 if endpointing in ("true", "false") else whole_number("endpointing", endpointing)
-        self.utterance_s = whole_number("utterance_end_ms", asked.values.get("utterance_end_ms", "0")) / 1000
+        self.utterance_end_ms = whole_number("utterance_end_ms", asked.values.get("utterance_end_ms", "0"))
 
 
 class Results:
-    def __init__(self, asked: ListenRequest, choices: LiveChoices, model: str, channel: int, channels: int) -> None:
+    def __init__(self, asked: DeepgramRequest, choices: LiveChoices, model: str, channel: int, channels: int) -> None:
         self._asked, self._choices, self._index = asked, choices, [channel, channels]
         model_uuid, model_info = model_facts(model)
         self._metadata = {"request_id": asked.request_id, "model_uuid": model_uuid, "model_info": model_info}
         self._language = asked.named_language
         self._start_s = 0.0  # This is the start of the span that no final has fixed yet.
-        self._last_word_s: float | None = None  # It is None once that word's utterance has ended.
-        self._onsets_s: deque[float] = deque()  # These begin the speech whose words are still to come.
 
     def render(self, notices: Sequence[Notice]) -> Iterator[Message]:
         # What ends a span comes after its final, and here must be part of it.
         held: dict[str, Any] | None = None
+        behind: list[Message] = []  # The end of a turn waits for the result that is held.
         for notice in [*(each for each in notices if not isinstance(each, SpeechStopped)), None]:
             answered = held is not None and held["from_finalize"]
             if isinstance(notice, SpeechEnded) or (isinstance(notice, Flushed) and not answered):
                 held = self._ended_by(notice, held)
                 continue
+            if held and isinstance(notice, TurnEnded):
+                behind += self._passing(notice)
+                continue
             if held:
-                yield _message(held)
-                # The next speech may have begun while this was being decoded.
-                if self._onsets_s:
-                    yield from self._utterance_end(self._onsets_s[0])
-            held = None
+                yield from [_message(held), *behind]
+            held, behind = None, []
             if isinstance(notice, Final):
                 self._language = known(notice.language) or self._asked.named_language
                 held = self._results(notice, notice.end)
-                if notice.words:
-                    self._last_word_s = notice.end
             elif isinstance(notice, Flushed):
                 held = self._ended_by(notice, None)
             elif notice:
@@ -71,24 +67,15 @@ class Results:
             held["from_finalize"] = True
         else:
             held["speech_final"] = self._choices.marks_pauses
-            self._onsets_s.popleft()
         return held
 
     def _passing(self, notice: Notice) -> Iterator[Message]:
         if isinstance(notice, Draft) and self._choices.interim_results:
             yield _message(self._results(notice, notice.audio_end))._replace(interim=True, channel=self._index[0])
-        if isinstance(notice, Quiet | SpeechStarted) and not self._onsets_s:
-            yield from self._utterance_end(notice.at)
-        if isinstance(notice, SpeechStarted):
-            self._onsets_s.append(notice.at)
-            if self._choices.vad_events:
-                yield _message({"type": "SpeechStarted", "channel": self._index, "timestamp": notice.at})
-
-    def _utterance_end(self, quiet_until_s: float) -> Iterator[Message]:
-        gap_s, last_word_s = self._choices.utterance_s, self._last_word_s
-        if gap_s and last_word_s is not None and quiet_until_s >= last_word_s + gap_s:
-            self._last_word_s = None
-            yield _message({"type": "UtteranceEnd", "channel": self._index, "last_word_end": last_word_s})
+        elif isinstance(notice, SpeechStarted) and self._choices.vad_events:
+            yield _message({"type": "SpeechStarted", "channel": self._index, "timestamp": notice.at})
+        elif isinstance(notice, TurnEnded):
+            yield _message({"type": "UtteranceEnd", "channel": self._index, "last_word_end": notice.at})
 
     def _results(self, said: Draft | Final | None, end_s: float) -> dict[str, Any]:
         """None stands for a final with no words."""

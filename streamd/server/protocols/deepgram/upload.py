@@ -15,8 +15,7 @@ from streamd.engine.stream.options import StreamOptions
 from streamd.errors import SettingsError
 from streamd.events import Final, Word
 from streamd.server.endpoints import Post
-from streamd.server.protocols.deepgram.request import PATH, REFUSED, ListenRequest, model_facts, refusal
-from streamd.server.protocols.deepgram.wording import joined
+from streamd.server.protocols.deepgram.request import PATH, REFUSED, DeepgramRequest, model_facts, refusal
 from streamd.server.protocols.languages import known, main_language
 from streamd.server.protocols.native.request import query_of
 from streamd.server.responses import respond_json
@@ -25,6 +24,7 @@ from streamd.server.uploads.gathering import Gathering
 from streamd.server.uploads.queue import Uploads
 from streamd.server.uploads.spool import spooled_body
 from streamd.text.channels import channel_name
+from streamd.text.scripts import joined
 from streamd.text.sentences import ends_sentence
 
 _REFUSED = (*REFUSED, "summarize", "topics", "intents", "sentiment")
@@ -37,7 +37,7 @@ def deepgram_route(uploads: Uploads) -> Post:
     return Post(PATH, partial(_answer, uploads), refuse=refusal)
 
 
-class _Recorded(ListenRequest):
+class _Recorded(DeepgramRequest):
     """Adds the parameters that only the pre-recorded API has."""
 
     def __init__(self, query: str) -> None:
@@ -66,21 +66,21 @@ async def _answer(uploads: Uploads, request: Request, _: Send) -> Response:
         async with spooled_body(request) as (file, sha256):
             raw = asked.raw.audio_format if asked.raw else None
             audio = UploadedAudio(file, raw=raw, separate=asked.multichannel)
-            async with uploads.prepared(audio, StreamOptions(asked.language, terms=asked.terms)) as job:
-                await uploads.run(request, job)
-        model = job.driver.best_model_name  # A larger model may have failed to load while the upload waited.
-        return await asyncio.to_thread(_whole, asked, job, model, sha256)
+            async with uploads.prepared(audio, StreamOptions(asked.language, terms=asked.terms)) as upload:
+                await uploads.run(request, upload)
+        model = upload.driver.best_model_name  # A larger model may have failed to load while the upload waited.
+        return await asyncio.to_thread(_whole, asked, upload, model, sha256)
 
 
-def _whole(asked: _Recorded, job: Gathering, model: str, sha256: str) -> Response:
+def _whole(asked: _Recorded, upload: Gathering, model: str, sha256: str) -> Response:
     """This runs on a thread, because hours of words take a while to lay out."""
     model_uuid, model_info = model_facts(model)
-    metadata = asked.metadata(sha256, job.duration_s, len(job.finals))
+    metadata = asked.metadata(sha256, upload.duration_s, len(upload.finals))
     metadata |= {"models": [model_uuid], "model_info": {model_uuid: model_info}}
     channels: list[dict[str, Any]] = []
     utterances: list[dict[str, Any]] = []
     paragraphs: list[dict[str, Any]] = []
-    for channel, finals in enumerate(job.finals):
+    for channel, finals in enumerate(upload.finals):
         described, words = _channel(asked, finals)
         channels.append(described)
         if asked.utterances:

@@ -1,14 +1,14 @@
 """Deepgram's changes to recognised words: punctuation, `replace` and `profanity_filter`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from streamd.config import MAX_TERM_CHARACTERS, MAX_TERMS
 from streamd.errors import SettingsError
 from streamd.events import Word
 from streamd.server.protocols.deepgram.profanity import is_profane
-from streamd.text.scripts import joint
+from streamd.text.scripts import joined
 from streamd.text.sentences import CLAUSE_MARKS, SENTENCE_MARKS
 
 _CLOSING_MARKS = "".join([*SENTENCE_MARKS, *CLAUSE_MARKS, " :\"'”’»)]…-"])
@@ -29,13 +29,6 @@ def bare(word: str) -> str:
 
 def plain(word: str) -> str:
     return bare(word).lower()
-
-
-def joined(texts: Iterable[str]) -> str:
-    parts: list[str] = []
-    for text in filter(None, texts):
-        parts.append(joint(parts[-1] if parts else "", text) + text)
-    return "".join(parts)
 
 
 class Wording:
@@ -86,7 +79,7 @@ def _in_place_of(old: Sequence[Word], new: Sequence[str]) -> Iterator[Word]:
         opening = _apart(old[0].word)[0] if index == 0 else ""
         closing = _apart(old[-1].word)[2] if index == len(new) - 1 else ""
         start, end = (round(start_s + span_s * share / len(new), 3) for share in (index, index + 1))
-        yield Word(opening + text + closing, start, end, confidence)
+        yield replace(old[0], word=opening + text + closing, start=start, end=end, confidence=confidence)
 
 
 def _masked(word: Word, language: str | None) -> Word:

@@ -118,14 +118,8 @@ class Native(Adapter):
             yield [self._in_the_talk(each) for each in notices] if self._origin_s or self._first_segment else notices
 
     def _in_the_talk(self, notice: Notice) -> Notice:
-        match notice:
-            case Final():
-                return shifted(notice, self._first_segment + notice.segment, self._origin_s)
-            case Revision():
-                return shifted(notice, self._first_segment + notice.segment, self._origin_s)
-            case Partial():
-                audio_end = round(notice.audio_end + self._origin_s, 3)
-                return replace(notice, segment=self._first_segment + notice.segment, audio_end=audio_end)
+        if isinstance(notice, Partial | Final | Revision):
+            return shifted(notice, self._first_segment + notice.segment, self._origin_s)
         return notice
 
     def render(self, notices: Sequence[Notice]) -> Iterator[Message]:

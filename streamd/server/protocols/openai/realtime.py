@@ -15,8 +15,7 @@ from typing import Any, Literal
 from starlette.datastructures import Headers
 from websockets import CloseCode
 
-from streamd.engine.stream.cues import Notice, SpeechEnded, SpeechStarted, SpeechStopped
-from streamd.engine.stream.handle import Handle
+from streamd.engine.stream.cues import Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
 from streamd.engine.stream.intake import Declared
 from streamd.errors import CapacityError, ModelError, ProtocolError, SettingsError, ShutdownError, StreamdError
 from streamd.events import Final, Flushed, Partial
@@ -71,19 +70,17 @@ class Realtime(Adapter):
         self._beta |= "openai-beta.realtime" in str(headers.getlist("Sec-WebSocket-Protocol"))
         self._session, self._session_id = RealtimeSession(), _new_id("sess")
         self.source = Declared(self._session.audio_format)
+        self.options = replace(self.options, pause_ms=self._session.pause_ms, turn_gap_ms=0)
         self._item: _ConversationItem | None = None  # The words that are being decoded go into this.
-        # Speech is announced as soon as it is heard, which may be several turns ahead of the decoding. Each speech
+        # Speech is announced as soon as it is detected, which may be several turns ahead of the decoding. Each speech
         # has an entry until it is decoded, which is None if the client was ending turns itself.
-        self._heard: deque[_ConversationItem | None] = deque()
+        self._announced: deque[_ConversationItem | None] = deque()
+        self._decoded: _ConversationItem | None = None  # This is the entry that left last.
         self._stopped_s = 0.0
         self._previous_id: str | None = None
         self._asked: deque[tuple[Literal["commit", "clear"], float]] = deque()  # Each flush has its purpose and time.
         self._turn_start_s = 0.0
         self._appended = False
-
-    def begin(self, handle: Handle, model: str) -> None:
-        super().begin(handle, model)
-        handle.set_pause(self._session.pause_ms)
 
     def _describe(self, kind: str) -> str:
         session = self._session.described(self.model, beta=self._beta)
@@ -140,7 +137,7 @@ class Realtime(Adapter):
         return (Message(text) for notice in notices for text in self._events(notice))
 
     def _events(self, notice: Notice) -> Iterator[str]:
-        action, at_s = self._asked[0] if self._asked else (None, float("inf"))
+        action, at_s = self._asked[0] if self._asked else (None, 0.0)
         if isinstance(notice, SpeechStarted):
             yield from self._start(notice.at)
         elif isinstance(notice, SpeechStopped):
@@ -150,8 +147,9 @@ class Realtime(Adapter):
             yield from self._delta(notice)
         elif isinstance(notice, SpeechEnded):
             yield from self._enter()
-            if self._heard.popleft() and notice.at < at_s - _SAME_TIME_S:
-                yield from self._commit(notice.at)
+            self._decoded = self._announced.popleft()
+        elif isinstance(notice, TurnEnded) and self._decoded:
+            yield from self._commit(notice.at)
         elif isinstance(notice, Flushed):
             self._asked.popleft()
             if action == "commit":
@@ -165,18 +163,18 @@ class Realtime(Adapter):
         if self._session.turns:
             item = _ConversationItem(max(self._turn_start_s, self._stopped_s, at_s - _PREFIX_S), speaking=True)
             yield _event("input_audio_buffer.speech_started", item_id=item.id, audio_start_ms=int(1000 * item.start_s))
-        self._heard.append(item)
+        self._announced.append(item)
 
     def _stop(self, at_s: float) -> Iterator[str]:
         self._stopped_s = at_s
         is_cleared = any(action == "clear" and abs(asked_s - at_s) <= _SAME_TIME_S for action, asked_s in self._asked)
-        if (item := self._heard[-1]) and not is_cleared:
+        if (item := self._announced[-1]) and not is_cleared:
             item.speaking = False
             yield _event("input_audio_buffer.speech_stopped", item_id=item.id, audio_end_ms=int(1000 * at_s))
 
     def _enter(self) -> Iterator[str]:
         """Make the item of the oldest announced speech the one that words go into."""
-        if self._heard and (item := self._heard[0]) and item is not self._item:
+        if self._announced and (item := self._announced[0]) and item is not self._item:
             if self._item:
                 yield from self._commit(item.start_s)  # Voice detection was turned on in the middle of an item.
             self._item = item

@@ -24,7 +24,7 @@ from streamd.engine.stream.options import StreamOptions
 from streamd.errors import CapacityError, SettingsError, StreamdError
 from streamd.server.access import Refusal
 from streamd.server.endpoints import Http, Post, refusal_for
-from streamd.server.protocols.deepgram.wording import bare, joined
+from streamd.server.protocols.deepgram.wording import bare
 from streamd.server.protocols.languages import main_language
 from streamd.server.protocols.native.request import boolean
 from streamd.server.responses import headers_for, respond, respond_json
@@ -34,7 +34,7 @@ from streamd.server.uploads.queue import Uploads
 from streamd.server.uploads.spool import spooled_form
 from streamd.text.formats import Transcript
 from streamd.text.languages import ENGLISH_NAMES
-from streamd.text.scripts import joint, primary_tag
+from streamd.text.scripts import joined, joint, primary_tag
 
 _FORMATS = ("json", "text", "srt", "verbose_json", "vtt")
 _GRANULARITIES = ("word", "segment")
@@ -124,15 +124,15 @@ async def _answer(
                 async with aclosing(UploadedAudio(asked.file)) as audio:
                     while await audio.read() is not None:
                         pass
-            async with uploads.prepared(UploadedAudio(asked.file), asked.options) as job:
+            async with uploads.prepared(UploadedAudio(asked.file), asked.options) as upload:
                 if asked.stream:
-                    await _stream(uploads, request, job, send)
+                    await _stream(uploads, request, upload, send)
                     return None
-                await uploads.run(request, job)
-        return await asyncio.to_thread(_whole, asked, job)
+                await uploads.run(request, upload)
+        return await asyncio.to_thread(_whole, asked, upload)
 
 
-async def _stream(uploads: Uploads, request: Request, job: Gathering, send: Send) -> None:
+async def _stream(uploads: Uploads, request: Request, upload: Gathering, send: Send) -> None:
     """Server-sent events, with a delta for each final."""
     deltas: list[str] = []
 
@@ -148,7 +148,7 @@ async def _stream(uploads: Uploads, request: Request, job: Gathering, send: Send
     del headers["Content-Length"]
     await send({"type": "http.response.start", "status": HTTPStatus.OK, "headers": headers.raw})
     try:
-        await uploads.run(request, job, tell)
+        await uploads.run(request, upload, tell)
         await emit({"type": "transcript.text.done", "text": "".join(deltas)})
         await emit("[DONE]")
     except StreamdError as error:
@@ -156,11 +156,13 @@ async def _stream(uploads: Uploads, request: Request, job: Gathering, send: Send
     await send({"type": "http.response.body"})
 
 
-def _whole(asked: _UploadForm, job: Gathering) -> Response:
+def _whole(asked: _UploadForm, upload: Gathering) -> Response:
     """This runs on a thread, because laying out hours of subtitles takes seconds."""
-    (finals,) = job.finals
+    (finals,) = upload.finals
     text = joined(final.text for final in finals)
-    usage = {"usage": {"type": "duration", "seconds": math.ceil(job.duration_s)}} if asked.task == "transcribe" else {}
+    usage = (
+        {"usage": {"type": "duration", "seconds": math.ceil(upload.duration_s)}} if asked.task == "transcribe" else {}
+    )
     match asked.response_format:
         case "text":
             return respond(HTTPStatus.OK, f"{text}\n")
@@ -172,12 +174,12 @@ def _whole(asked: _UploadForm, job: Gathering) -> Response:
                 transcript.add(final)
             transcript.close()
             return respond(HTTPStatus.OK, out.getvalue())
-    written = main_language(finals) if finals else job.options.language
+    written = main_language(finals) if finals else upload.options.language
     language = "en" if asked.task == "translate" else primary_tag(written or "")
     body = {
         "task": asked.task,
         "language": ENGLISH_NAMES.get(language, "unknown"),
-        "duration": job.duration_s,
+        "duration": upload.duration_s,
         "text": text,
     }
     if "segment" in asked.granularities:

@@ -9,7 +9,6 @@ from starlette.datastructures import Headers
 
 from streamd.audio.pcm import AudioFormat
 from streamd.engine.stream.cues import Draft, Notice, SpeechEnded
-from streamd.engine.stream.handle import Handle
 from streamd.errors import ProtocolError, StreamdError
 from streamd.events import Done, Final, Word
 from streamd.server.adapter import Adapter, Farewell, Message, close_code
@@ -27,15 +26,12 @@ class Sherpa(Adapter):
     def __init__(self, query: str, headers: Headers) -> None:
         options = dict(query_pairs(query))
         self.source = AudioFormat(whole_number("sample_rate", options.get("sample_rate", "16000")), "f32le")
-        self.options = replace(self.options, language=options.get("language"), prompt=options.get("prompt"))
+        language, prompt = options.get("language"), options.get("prompt")
+        self.options = replace(self.options, language=language, prompt=prompt, pause_ms=_PAUSE_MS)
         self._in_browser = "Origin" in headers  # Its page parses every message as JSON.
         self._segment, self._start_s = 0, 0.0
         self._words: list[Word] = []  # These are the open segment's settled words, each with any space before it.
         self._shown = False
-
-    def begin(self, handle: Handle, model: str) -> None:
-        super().begin(handle, model)
-        handle.set_pause(_PAUSE_MS)
 
     async def take(self, frame: bytes | str) -> list[str]:
         if isinstance(frame, bytes):

@@ -11,15 +11,14 @@ from wyoming.event import Event
 
 from streamd.audio.pcm import AudioFormat
 from streamd.config import MAX_TERM_CHARACTERS, MAX_TERMS, Settings
-from streamd.engine.driver import Driver
 from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import AudioError, ProtocolError, StreamdError
 from streamd.events import Done, Final
 from streamd.server.adapter import SHORTEST_PAUSE_MS, Adapter, Farewell, Message
-from streamd.server.protocols.deepgram.wording import joined
 from streamd.server.protocols.languages import main_language
 from streamd.server.protocols.wyoming.wire import Wire, encoded
+from streamd.text.scripts import joined
 
 _LAYOUT = ("rate", "width", "channels")
 _WIDTHS = (2, 3, 4)
@@ -44,6 +43,8 @@ def options_for(asked: dict[str, Any], settings: Settings) -> StreamOptions:
         # too slow for that, and hears each phrase once.
         partials=settings.refine_model is None,
         passes=Passes.BEST,
+        # Home Assistant waits 0.7 s before it sends `audio-stop`. After a shorter pause, the text is ready by then.
+        pause_ms=SHORTEST_PAUSE_MS,
     )
 
 
@@ -62,11 +63,6 @@ class Utterance(Adapter):
         self._rest = b""
         self._finals: list[Final] = []
         self.answered = False
-
-    def open(self, driver: Driver) -> None:
-        super().open(driver)
-        # Home Assistant waits 0.7 s before it sends `audio-stop`. After a shorter pause, the text is ready by then.
-        self.handle.set_pause(SHORTEST_PAUSE_MS)
 
     async def take(self, frame: bytes | str) -> list[str]:
         assert isinstance(frame, bytes)
