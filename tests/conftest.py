@@ -42,8 +42,7 @@ async def engine(settings):
 @pytest.fixture(scope="session")
 async def scripted_daemon():
     """For tests whose subject is not recognition. Speak to it with `streamd.models.scripted.voice`."""
-    arguments = ["--model", "scripted", "--max-streams", "8"]
-    async with local_daemon(arguments, {"STREAMD_ALLOWED_HOSTS": "box.test"}) as running:
+    async with local_daemon(["--model", "scripted"], {"STREAMD_ALLOWED_HOSTS": "box.test"}) as running:
         yield running
 
 

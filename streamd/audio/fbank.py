@@ -30,7 +30,7 @@ class Fbank:
     """Frame t is centred on sample 160 t + 80."""
 
     def __init__(self, style: Style, bins: int) -> None:
-        self._style = style
+        self._style, self.bins = style, bins
         self._window, self._filters = _window_and_filters(style, bins)
         self._framer = Framer(FRAME_SAMPLES, HOP_SAMPLES, _LEAD_SAMPLES, repeat_edge=True)
 

@@ -19,8 +19,8 @@ from streamd.engine.scheduling.job import Job
 from streamd.engine.scheduling.pool import ModelPool
 from streamd.engine.second_pass.coordinator import Readiness, SecondPass
 from streamd.engine.stream.captions import Captions
-from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.guidance import GuidanceSchedule
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.engine.stream.state import StreamPhase, StreamState
 from streamd.engine.stream.track import Need, Track
@@ -72,8 +72,8 @@ class Core:
             _samples(settings.update_ms) if partials else None,
             _samples(options.pause_ms or settings.endpoint_ms) if endpointing else None,
         )
-        captions = Captions(partials=partials, cut_at_phrases=endpointing, drafts=options.cues)
-        turns, live = Turns(options.turn_gap_ms) if options.cues else None, options.partials
+        captions = Captions(partials=partials, cut_at_phrases=endpointing, drafts=options.notices)
+        turns, live = Turns(options.turn_gap_ms) if options.notices else None, options.partials
         stream = StreamState(track, captions, GuidanceSchedule(guidance), turns, live, live and endpointing)
         self.admission.enter(stream, now_s, replaces=options.replaces)
         self.second.enter(stream, options.passes)

@@ -76,7 +76,7 @@ def load(settings: Settings, session_type: type[Session] = Session, workers: int
     if settings.provider != "auto":
         require(settings.provider)
     folder, vad = fetch(settings.model), Vad(find_silero(settings.vad_model), settings.cache_dir)
-    vad.listen([(VadState(), np.zeros(BLOCK_SAMPLES, np.float32))])
+    vad.detect([(VadState(), np.zeros(BLOCK_SAMPLES, np.float32))])
     family = family_in(folder)
     on = partial(_load_on, family=family, folder=folder, vad=vad, session_type=session_type, workers=workers)
     if settings.provider not in ("auto", "cpu"):

@@ -64,7 +64,7 @@ def stage_times(
         for first in range(0, len(samples), update_samples):
             parts = [each[first : first + update_samples] for each in audio]
             started_s, closes = time.perf_counter(), first + update_samples == len(samples)
-            probabilities = loaded.vad.listen(list(zip(vad_states, parts, strict=True)))
+            probabilities = loaded.vad.detect(list(zip(vad_states, parts, strict=True)))
             heard_s = time.perf_counter()
             speech = [own.repeat(BLOCK_SAMPLES) for own in probabilities]
             chunks = [Chunk(part, own, 0, closes, live=True) for part, own in zip(parts, speech, strict=True)]
@@ -82,7 +82,7 @@ def update_costs(loaded: Loaded, clips: Sequence[Floats], language: str, update_
         state, vad_state = loaded.model.open(0, Guidance(language)), VadState()
         for end in range(update_samples, min(len(clip), 7 * SAMPLE_RATE) + 1, update_samples):
             part, started_s = clip[end - update_samples : end], time.process_time()
-            speech = loaded.vad.listen([(vad_state, part)])[0].repeat(BLOCK_SAMPLES)
+            speech = loaded.vad.detect([(vad_state, part)])[0].repeat(BLOCK_SAMPLES)
             loaded.model.step([(state, Chunk(part, speech, 0, closes=False, live=True))])
             if end >= 4 * SAMPLE_RATE:
                 costs_s.append(time.process_time() - started_s)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
 from streamd.engine.loading import Loaded
-from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.notices import Notice
 from streamd.events import Final, Partial, Revision
 from streamd.measure.manifest import Item
 from streamd.measure.replay import replay

@@ -47,7 +47,7 @@ def inspect(loaded: Loaded, settings: Settings, samples: Floats) -> Inspection:
     events = replay(loaded, settings, samples, settings.language, partials=False)
     return Inspection(
         features,
-        loaded.vad.listen([(VadState(), padded)])[0],
+        loaded.vad.detect([(VadState(), padded)])[0],
         [word for _, event in events if isinstance(event, Final) for word in event.words],
         rebuilt,
         float(np.abs(features - one_shot.push(padded)).max()),

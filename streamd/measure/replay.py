@@ -9,7 +9,7 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
 from streamd.engine.core import Core
 from streamd.engine.loading import Loaded
-from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.events import Done
 from streamd.measure.simulation import Simulation, no_time, real_time

@@ -9,7 +9,7 @@ from typing import Any
 
 from streamd.engine.core import Core
 from streamd.engine.scheduling.job import Job
-from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.state import StreamState
 
 Duration = Callable[[Job, float], float]

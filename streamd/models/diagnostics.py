@@ -3,14 +3,10 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from streamd.audio import Floats
-
-
-class FrontEnd(Protocol):
-    def push(self, samples: Floats) -> Floats:
-        """The frames of features that `samples` complete."""
+from streamd.models.streaming.window import FrontEnd
 
 
 class Benchmark(NamedTuple):

@@ -163,8 +163,7 @@ def placed_in_passing(last: Caption | None, publisher: str, event: Partial | Gap
     offset_s = _offset_after(last, publisher)
     if isinstance(event, Gap):
         return Gap(round(event.start + offset_s, 3), round(event.end + offset_s, 3))
-    segment = last.final.segment + 1 if last else 0
-    return Partial(segment, event.text, event.stable, round(event.audio_end + offset_s, 3))
+    return shifted(event, last.final.segment + 1 if last else 0, offset_s)
 
 
 def not_yet_held(final: Final, held: Sequence[Caption]) -> Final | None:
@@ -189,7 +188,7 @@ def cut_to(final: Final, words: tuple[Word, ...]) -> Final | None:
 def revised(head: Head, caption: Caption, revision: Revision) -> Caption:
     """`revision` is in the publisher's own times."""
     new = shifted(revision, caption.final.segment, caption.offset_s)
-    final = Final(new.segment, new.text, new.start, new.end, new.language, new.words)
+    final = replace(caption.final, text=new.text, start=new.start, end=new.end, language=new.language, words=new.words)
     return replace(caption, final=final, revised_seq=head.seq + 1, by="model")
 
 
@@ -214,7 +213,9 @@ def _timed_words(final: Final, text: str) -> tuple[Word, ...]:
         else:
             start = old[old_first - 1].end if old_first else final.start
             end = old[old_end].start if old_end < len(old) else final.end
+        like = old[min(old_first, len(old) - 1)] if old else Word("", start, end, 1.0)
+        share = (end - start) / (new_end - new_first)
         for index, word in enumerate(new[new_first:new_end]):
-            share = (end - start) / (new_end - new_first)
-            words.append(Word(word, round(start + index * share, 3), round(start + (index + 1) * share, 3), 1.0))
+            begins, ends = round(start + index * share, 3), round(start + (index + 1) * share, 3)
+            words.append(replace(like, word=word, start=begins, end=ends, confidence=1.0))
     return tuple(words)

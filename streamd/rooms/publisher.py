@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.notices import Notice
 from streamd.errors import StorageError, StreamdError
-from streamd.events import Done, Final, Gap, Partial, Revision, shifted
+from streamd.events import Done, Final, Gap, Partial, Revision, as_revision, shifted
 from streamd.rooms import ledger
 from streamd.rooms.captions import Caption, Hole, Span, Write
 from streamd.rooms.clock import WallClock
@@ -87,8 +87,7 @@ class Publisher:
                 finals.append(_as_spoken(caption, segment + len(finals)))
                 self._remember(finals[-1].segment, caption.span, caption.at)
             elif caption.by == "model":
-                new = _as_spoken(caption, caption.own_segment)
-                revisions.append(Revision(new.segment, new.text, new.start, new.end, new.language, new.words))
+                revisions.append(as_revision(_as_spoken(caption, caption.own_segment)))
         self._next_segment = segment + len(finals)
         if own and own[-1].own_segment == segment - 1 and _has_dropped_speech(own[-1], own_s):
             self._note(Gap(own[-1].span[1], round(own_s, 3)))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from websockets import CloseCode
 
 from streamd.engine.driver import Driver
-from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.handle import Handle
 from streamd.engine.stream.intake import Source
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import CapacityError, ModelError, ShutdownError, StorageError, StreamdError
 
@@ -45,7 +45,7 @@ class Adapter(ABC):
     """One connection's protocol. Its constructor reads the request, and sets the attributes that open the stream."""
 
     source: Source
-    options = StreamOptions(endpointing=True, cues=True)
+    options = StreamOptions(endpointing=True, notices=True)
     ended = False  # It is set once the client has said that no more audio will come.
     resends = False  # Whether the client keeps its audio, and can send what has no final to another stream.
     handle: Handle

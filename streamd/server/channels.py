@@ -8,8 +8,8 @@ from dataclasses import replace
 from streamd.audio import Floats
 from streamd.audio.pcm import AudioFormat
 from streamd.engine.driver import Driver
-from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.handle import Handle
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import AudioError, CapacityError
 from streamd.events import Done

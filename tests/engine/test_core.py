@@ -7,7 +7,7 @@ import pytest
 from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Flushed, Partial
-from streamd.engine.stream.cues import SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
+from streamd.engine.stream.notices import SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
 from streamd.engine.stream.options import StreamOptions
 from streamd.engine.stream.track import Suspended
 from streamd.errors import CapacityError
@@ -122,7 +122,7 @@ def test_a_slot_is_not_given_away_while_a_worker_uses_it():
 
 def test_the_start_of_speech_does_not_wait_for_the_last_final():
     rig = Rig(step_s=2.0)
-    caller = rig.call(talk(script(4), every=2), cues=True)
+    caller = rig.call(talk(script(4), every=2), notices=True)
     rig.finish()
     cues = [(at_s, event) for at_s, event in caller.timed if isinstance(event, SpeechStarted | SpeechStopped)]
     assert [type(event) for _, event in cues] == [SpeechStarted, SpeechStopped] * 2
@@ -233,7 +233,7 @@ def test_a_track_keeps_its_audio_until_every_reader_is_past_it():
 def test_a_turn_ends_at_each_pause_or_after_a_gap_with_no_speech(gap_ms, segments):
     rig = Rig()
     audio = np.concatenate([talk(script(2), pause_s=pause_s) for pause_s in (1, 3, 1)])
-    caller = rig.call(audio, cues=True, turn_gap_ms=gap_ms)
+    caller = rig.call(audio, notices=True, turn_gap_ms=gap_ms)
     rig.finish()
     kinds = [type(event) for event in caller.events(Final | TurnEnded)]
     assert [kinds[:at].count(Final) for at, kind in enumerate(kinds) if kind is TurnEnded] == segments
@@ -241,7 +241,7 @@ def test_a_turn_ends_at_each_pause_or_after_a_gap_with_no_speech(gap_ms, segment
 
 def test_speech_that_a_flush_cuts_off_ends_no_turn():
     rig = Rig()
-    caller = rig.call(voice(script(4)), ends=False, cues=True, turn_gap_ms=0)
+    caller = rig.call(voice(script(4)), ends=False, notices=True, turn_gap_ms=0)
     rig.run(3)
     rig.core.mark(caller.stream, Flushed())
     rig.run(1)

@@ -164,7 +164,7 @@ async def test_its_own_server_gets_the_second_pass_and_is_asked_for_revisions(so
     assert not missed
     assert "final to revision" in (tmp_path / "soak.html").read_text()
     assert result["revisions"]["revised"] == result["revisions"]["outcomes"]["revised"] >= 2
-    assert result["revisions"]["delay_s"]["p50"] >= 0
+    assert result["revisions"]["delay_s"]["max"] > 0
 
 
 async def test_uploads_run_beside_live_streams(scripted_daemon, soak):

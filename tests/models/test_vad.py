@@ -20,11 +20,11 @@ def test_our_graph_over_ragged_batches_gives_the_probabilities_of_the_makers_gra
             for row in rows
         ]
         for row, found in zip(
-            rows, ours.listen(list(zip([states[row] for row in rows], parts, strict=True))), strict=True
+            rows, ours.detect(list(zip([states[row] for row in rows], parts, strict=True))), strict=True
         ):
             probabilities[row].extend(found)
     for clip, found in zip(clips, probabilities, strict=True):
-        (wanted,) = makers.listen([(VadState(), clip)])
+        (wanted,) = makers.detect([(VadState(), clip)])
         assert wanted.max() > 0.9
         assert np.abs(wanted - found).max() < 1e-3
 

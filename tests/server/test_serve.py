@@ -107,10 +107,10 @@ async def test_a_container_is_decoded_unless_it_was_called_raw(scripted_daemon, 
     assert transcript(messages) == FIRST
 
 
-async def test_past_capacity_a_stream_is_refused_with_a_time_to_retry(scripted_daemon):
-    held = [await connect(scripted_daemon.url, proxy=None) for _ in range(8)]
+async def test_past_capacity_a_stream_is_refused_with_a_time_to_retry(daemon):
+    held = [await connect(daemon.url, proxy=None) for _ in range(8)]
     assert [json.loads(await connection.recv())["type"] for connection in held] == ["ready"] * 8
-    [error], code = await converse(scripted_daemon.url, [SAMPLE])
+    [error], code = await converse(daemon.url, [SAMPLE])
     assert (error["code"], error["retry_after"], code) == ("over_capacity", 5, 1013)
     for connection in held:
         await connection.send(json.dumps(END))

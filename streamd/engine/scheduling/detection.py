@@ -22,7 +22,7 @@ class Detection:
     stage = "vad"
 
     def run(self) -> list[Floats]:
-        return self.batcher.vad.listen(self.batch)
+        return self.batcher.vad.detect(self.batch)
 
     def apply(self, results: list[Floats], now_s: float) -> None:
         self.batcher.is_busy = False

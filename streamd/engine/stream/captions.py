@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from streamd.audio import SAMPLE_RATE
-from streamd.engine.stream.cues import Draft, ScoredFinal
+from streamd.engine.stream.notices import Draft, ScoredFinal
 from streamd.events import Final, Partial, Word
 from streamd.models.contract import Piece, Update
 from streamd.text.sentences import ends_clause, ends_sentence

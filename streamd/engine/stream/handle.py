@@ -9,8 +9,8 @@ from typing import cast
 from streamd.audio import SAMPLE_RATE
 from streamd.engine.core import Core
 from streamd.engine.stream.api import Stream
-from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.intake import Intake, Source
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import StreamOptions
 from streamd.engine.stream.state import StreamPhase, StreamState
 from streamd.engine.stream.track import Suspended

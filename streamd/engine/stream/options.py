@@ -34,7 +34,7 @@ class StreamOptions:
     translate: bool | None = None
     endpointing: bool | None = None
     partials: bool = True  # Without them, the result does not depend on how the audio is cut or paced.
-    cues: bool = False  # Whether it gets every kind of `Notice`, and not only the public events.
+    notices: bool = False  # Whether it gets every kind of `Notice`, and not only the public events.
     pause_ms: int | None = None  # It takes the place of `endpoint_ms`.
     turn_gap_ms: int | None = None  # When `TurnEnded` comes, as `Turns` explains.
     passes: Passes = Passes.FIRST

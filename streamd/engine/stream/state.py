@@ -7,8 +7,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from streamd.engine.stream.captions import Captions, Place, seconds
-from streamd.engine.stream.cues import Notice, SpeechEnded
 from streamd.engine.stream.guidance import GuidanceSchedule
+from streamd.engine.stream.notices import Notice, SpeechEnded
 from streamd.engine.stream.track import Due, Track
 from streamd.engine.stream.turns import Turns
 from streamd.errors import StreamdError

@@ -11,7 +11,7 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.ring import RingBuffer
 from streamd.engine.stream.captions import Place, seconds
-from streamd.engine.stream.cues import Notice, SpeechStarted, SpeechStopped
+from streamd.engine.stream.notices import Notice, SpeechStarted, SpeechStopped
 from streamd.engine.stream.segmenter import PRE_ROLL_SAMPLES, Edge, Segmenter, Span
 from streamd.engine.stream.turns import Turns
 from streamd.events import Done, Flushed

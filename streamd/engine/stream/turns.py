@@ -1,6 +1,6 @@
 """Judges when a turn has ended, for every protocol that has turns. It has no I/O, threads or clock."""
 
-from streamd.engine.stream.cues import TurnEnded
+from streamd.engine.stream.notices import TurnEnded
 from streamd.events import Final
 
 

@@ -33,7 +33,7 @@ class Clip:
         samples = item.samples()
         blocks = np.pad(samples, (0, FRAME_SAMPLES + -(len(samples) + FRAME_SAMPLES) % BLOCK_SAMPLES))
         middles = np.arange(0, len(samples), FRAME_SAMPLES) + FRAME_SAMPLES // 2
-        voiced = vad.listen([(VadState(), blocks)])[0][middles // BLOCK_SAMPLES] >= _SPEECH_PROBABILITY
+        voiced = vad.detect([(VadState(), blocks)])[0][middles // BLOCK_SAMPLES] >= _SPEECH_PROBABILITY
         pcm = (blocks[: len(voiced) * FRAME_SAMPLES] * 32768).clip(-32768, 32767).astype("<i2").tobytes()
         return cls(item, pcm, voiced & bool(item.text.strip()))
 

@@ -61,7 +61,7 @@ class Vad:
     def __init__(self, path: Path | None, cache_dir: Path | None = None) -> None:
         self._silero = load_silero(path, cache_dir) if path else None
 
-    def listen(self, batch: Sequence[tuple[VadState, Floats]]) -> list[Floats]:
+    def detect(self, batch: Sequence[tuple[VadState, Floats]]) -> list[Floats]:
         """Each stream brings whole blocks, and gets a probability for each."""
         blocks = [(state, samples.reshape(-1, BLOCK_SAMPLES)) for state, samples in batch]
         if self._silero is None:

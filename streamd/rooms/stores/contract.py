@@ -31,11 +31,11 @@ class Wanted:
 
 
 @dataclass(frozen=True, slots=True)
-class Lost:
+class Displaced:
     """Another daemon's publisher has the room that this daemon thought was its own."""
 
 
-News = Entry | Partial | Gap | Deleted | Stirred | Wanted | Lost
+News = Entry | Partial | Gap | Deleted | Stirred | Wanted | Displaced
 OnNews = Callable[[str | None, News], None]
 """Takes a room, or None for every room, and its news in the room's numbering."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from streamd.config import Settings
 from streamd.errors import MovedOnError, RoomBusyError, SettingsError, StorageError, StreamdError, TakenOverError
 from streamd.rooms.publisher import Publisher
-from streamd.rooms.stores.contract import Listing, Lost, News, OnNews, Store, Wanted, busy, digest
+from streamd.rooms.stores.contract import Displaced, Listing, News, OnNews, Store, Wanted, busy, digest
 from streamd.rooms.stores.sqlite.store import SqliteStore
 from streamd.server.link import LinkLostError
 from streamd.server.mailbox import part
@@ -75,7 +75,7 @@ class Hub:
                 each.hear(news)
         elif isinstance(news, Wanted):
             self._make_way(room, news.publisher)
-        elif isinstance(news, Lost):
+        elif isinstance(news, Displaced):
             if publisher := self._publishers.get(room):
                 publisher.oust(RoomBusyError("a speaker on another daemon got this room while Redis was away"))
         elif audience := self._audiences.get(room):

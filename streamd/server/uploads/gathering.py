@@ -8,7 +8,7 @@ import numpy as np
 
 from streamd.audio import SAMPLE_RATE
 from streamd.engine.driver import Driver
-from streamd.engine.stream.cues import Notice, ScoredFinal
+from streamd.engine.stream.notices import Notice, ScoredFinal
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import AudioError, StreamdError
 from streamd.events import Final
@@ -25,7 +25,7 @@ class Gathering(Adapter):
 
     def __init__(self, audio: UploadedAudio, options: StreamOptions) -> None:
         self.audio = audio
-        self.options = replace(options, endpointing=True, partials=False, cues=True, passes=Passes.BEST)
+        self.options = replace(options, endpointing=True, partials=False, notices=True, passes=Passes.BEST)
         self.finals: list[list[ScoredFinal]] = [[] for _ in range(audio.channels)]
         self.fault: StreamdError | None = None
 

@@ -16,7 +16,7 @@ from streamd.errors import SettingsError, StorageError
 from streamd.events import Final, Gap, Partial
 from streamd.rooms import ledger
 from streamd.rooms.captions import Caption, Entry, Write, placed_in_passing
-from streamd.rooms.stores.contract import Deleted, Lost, News, OnNews, Stirred, Wanted, busy
+from streamd.rooms.stores.contract import Deleted, Displaced, News, OnNews, Stirred, Wanted, busy
 from streamd.rooms.stores.redis.client import TIMEOUT_S, RedisSetupError
 from streamd.rooms.stores.redis.log import RedisLog
 from streamd.rooms.stores.redis.mended import MendedLog
@@ -229,7 +229,7 @@ class RedisStore(MendedLog):
             if self._claims.get(room) is not claim:
                 continue
             if await self._log.hold(room, claim.lease) != claim.lease:
-                self._on_news(room, Lost())
+                self._on_news(room, Displaced())
             elif room not in self._claims:  # It was released while the lease was being renewed.
                 await self._log.hold(room, claim.lease, 0)
             head = await self.head(room)

@@ -11,8 +11,8 @@ from starlette.datastructures import Headers
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.engine.driver import Driver
-from streamd.engine.stream.cues import Notice
 from streamd.engine.stream.intake import Intake
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import AudioError, ProtocolError, SettingsError, StreamdError
 from streamd.events import Done

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from streamd.engine.stream.cues import Draft, Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
+from streamd.engine.stream.notices import Draft, Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
 from streamd.events import Final, Flushed
 from streamd.server.adapter import Message
 from streamd.server.protocols.deepgram.request import DeepgramRequest, model_facts

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import cast
 
 from streamd.audio.pcm import AudioFormat
-from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import ResumeError, StreamdError
 from streamd.events import Ack, Done, Error, Event, Final, Partial, Ready, Revision, shifted, to_json

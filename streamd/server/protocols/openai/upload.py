@@ -19,7 +19,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from streamd.engine.stream.cues import ScoredFinal
+from streamd.engine.stream.notices import ScoredFinal
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import CapacityError, SettingsError, StreamdError
 from streamd.server.access import Refusal

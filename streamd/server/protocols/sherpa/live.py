@@ -8,7 +8,7 @@ from itertools import zip_longest
 from starlette.datastructures import Headers
 
 from streamd.audio.pcm import AudioFormat
-from streamd.engine.stream.cues import Draft, Notice, SpeechEnded
+from streamd.engine.stream.notices import Draft, Notice, SpeechEnded
 from streamd.errors import ProtocolError, StreamdError
 from streamd.events import Done, Final, Word
 from streamd.server.adapter import Adapter, Farewell, Message, close_code

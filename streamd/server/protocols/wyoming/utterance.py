@@ -11,7 +11,7 @@ from wyoming.event import Event
 
 from streamd.audio.pcm import AudioFormat
 from streamd.config import MAX_TERM_CHARACTERS, MAX_TERMS, Settings
-from streamd.engine.stream.cues import Notice
+from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import AudioError, ProtocolError, StreamdError
 from streamd.events import Done, Final
