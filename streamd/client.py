@@ -152,7 +152,8 @@ class RemoteStream:
             try:
                 return await self._converse()
             except _DaemonError as error:
-                if not self._may_pass(error):
+                # After a storage error the room lacks words, and the user must hear of that.
+                if not (self._connected and error.retry_after_s) or error.code == StorageError.code:
                     raise
                 reason = str(error)
             except InvalidStatus as error:
@@ -166,10 +167,6 @@ class RemoteStream:
             if time.monotonic() > self._deadline_s:
                 raise ServerError(f"lost {without_secrets(self._url)}: {reason}")
             await asyncio.sleep(_RETRY_S)
-
-    def _may_pass(self, error: StreamdError) -> bool:
-        """Whether to connect again. After a storage error the room lacks words, and the user must hear of that."""
-        return self._connected and bool(error.retry_after_s) and error.code != StorageError.code
 
     async def _converse(self) -> None:
         parameters = {"resume": self._key, "segment": self._segment, "kept": self._kept}

@@ -5,39 +5,69 @@ to `apply` or `fail`. It plans again after any of those, and at `next_s`. The co
 changed, so the cost for each stream does not depend on how many there are.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
-from streamd.engine.first_pass import FirstPass
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer
 from streamd.engine.scheduling.admission import Admission, Admittance
 from streamd.engine.scheduling.deadlines import Deadlines
-from streamd.engine.scheduling.detection import VadBatcher
-from streamd.engine.scheduling.job import Job
-from streamd.engine.scheduling.pool import ModelPool
+from streamd.engine.scheduling.detection import Detection, VadBatcher
+from streamd.engine.scheduling.pool import ModelPool, Step
+from streamd.engine.scheduling.scheduler import SHORT
 from streamd.engine.second_pass.coordinator import Readiness, SecondPass
 from streamd.engine.stream.captions import Captions
 from streamd.engine.stream.guidance import GuidanceSchedule
-from streamd.engine.stream.notices import Notice
+from streamd.engine.stream.notices import Notice, Turns
 from streamd.engine.stream.options import Passes, StreamOptions
-from streamd.engine.stream.state import StreamPhase, StreamState
-from streamd.engine.stream.track import Need, Track
-from streamd.engine.stream.turns import Turns
+from streamd.engine.stream.state import StreamPhase, StreamState, Work
+from streamd.engine.stream.track import Due, Need, Track
 from streamd.errors import SettingsError, StreamdError
 from streamd.events import Done, Flushed
-from streamd.models.contract import Guidance
+from streamd.models.contract import Guidance, Update
+
+Job = Detection | Step
+"""Work for a batch of streams. Only `run` happens on a thread, and it changes nothing that the core looks at.
+
+Then comes `apply`, or `fail`, which returns the streams that cannot go on. Any of them may have closed meanwhile.
+"""
 
 
 def _samples(milliseconds: int) -> int:
     return milliseconds * SAMPLE_RATE // 1000
 
 
+@dataclass
+class FirstPass:
+    """The first model's steps: they write the captions, and tell admission what a stream costs."""
+
+    second: SecondPass
+    admission: Admission
+    observer: Observer
+
+    def take(self, stream: StreamState, due: Due) -> Work:
+        return stream.take(due)
+
+    def apply(self, step: Step, updates: list[Update], now_s: float) -> None:
+        lengths_s = [len(part.chunk.samples) / SAMPLE_RATE for part in step.parts]
+        for (stream, _, chunk, _, due_s), update, length_s in zip(step.parts, updates, lengths_s, strict=True):
+            if not stream.is_closed:
+                self.second.follow(stream, stream.caption(chunk, update), now_s)
+            self.observer.decoded(length_s, now_s - due_s if chunk.live else None)
+        # Only steps like those of a full engine say what a full engine can carry.
+        if step.threads == 1 and step.queue in SHORT and all(part.chunk.live for part in step.parts):
+            self.admission.measure(lengths_s, now_s - step.started_s, now_s)
+
+    def fail(self, step: Step) -> list[StreamState]:
+        return step.streams
+
+
 class Core:
     def __init__(self, loaded: Loaded, settings: Settings, observer: Observer | None = None) -> None:
         self._settings, self._observer = settings, observer or Observer()
-        self.admission: Admission[StreamState] = Admission(settings.max_streams, loaded.workers, loaded.stream_cost)
+        self.admission = Admission(settings.max_streams, loaded.workers, loaded.stream_cost)
         self.second = SecondPass(settings, self._observer)
         first_pass = FirstPass(self.second, self.admission, self._observer)
         self.first = ModelPool("model", first_pass, loaded, settings.max_streams)

@@ -9,10 +9,9 @@ from functools import partial
 from typing import Any
 
 from streamd.config import Settings
-from streamd.engine.core import Core
+from streamd.engine.core import Core, Job
 from streamd.engine.loading import Loaded, load_second
 from streamd.engine.observer import Observer
-from streamd.engine.scheduling.job import Job
 from streamd.engine.second_pass.coordinator import Readiness
 from streamd.engine.stream.handle import Handle
 from streamd.engine.stream.intake import Source
@@ -154,9 +153,8 @@ class Driver:
         else:
             log.error("a %s step failed for %d streams: %s", job.stage, len(job.streams), one_line(error))
             log.debug("the failed step", exc_info=error)
-            self._core.fail(
-                job, ModelError(f"the {job.stage} step failed; open a new stream ({one_line(error)})"), now_s
-            )
+            fault = ModelError(f"the {job.stage} step failed; open a new stream ({one_line(error)})")
+            self._core.fail(job, fault, now_s)
 
     def _start_second(self, loading: asyncio.Future[Loaded]) -> None:
         if error := loading.exception():

@@ -151,14 +151,6 @@ def placed(head: Head, last: Caption | None, publisher: str, final: Final, at: f
     return Caption(shifted(final, head.segments, offset_s), head.seq + 1, at, *origin)
 
 
-def placed_mark(head: Head, last: Caption | None, write: Write, reach_s: float) -> Caption:
-    """A mark covers no audio, so it leaves the publisher's reach as it was."""
-    assert isinstance(write.event, Final)
-    return replace(
-        placed(head, last, write.publisher, write.event, write.at, reach_s), reach_s=reach_s, hole=write.hole
-    )
-
-
 def placed_in_passing(last: Caption | None, publisher: str, event: Partial | Gap) -> Partial | Gap:
     offset_s = _offset_after(last, publisher)
     if isinstance(event, Gap):

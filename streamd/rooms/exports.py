@@ -82,11 +82,14 @@ class Exporter:
         hindsight = Hindsight()
 
         def add(caption: Caption) -> None:
-            match _placed(hindsight.corrected(caption), timeline):
-                case Missing() as hole:
-                    transcript.add_hole(hole)
-                case Final() as final:
-                    transcript.add(final)
+            caption = hindsight.corrected(caption)
+            if not (final := timeline.place(caption)) or final.end < 0:
+                return
+            if caption.missing:
+                transcript.add_hole(Missing(caption.missing.value, final.start, final.end))
+            elif final.text:
+                fields = (final.segment, final.text, final.start, final.end, final.language, final.words)
+                transcript.add(_TimedFinal(*fields, caption.at))
 
         for take in (hindsight.see, add) if timeline.keeps_breaks else (add,):
             for first in range(0, head.segments, _CAPTIONS_PER_READ):
@@ -99,26 +102,13 @@ class Exporter:
         async with self._turn:
             started_s = time.perf_counter()
             captions = await self._store.captions(room, first, min(first + _CAPTIONS_PER_READ, head.segments))
-            await self._check_epoch(room, head)
+            if (await self._store.head(room)).epoch != head.epoch:
+                raise RoomDeletedError("the room was deleted while it was being exported")
             for caption in captions:
                 take(caption)
                 if (worked_s := time.perf_counter() - started_s) > _TURN_S:
                     await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
                     started_s = time.perf_counter()
-
-    async def _check_epoch(self, room: str, head: Head) -> None:
-        if (await self._store.head(room)).epoch != head.epoch:
-            raise RoomDeletedError("the room was deleted while it was being exported")
-
-
-def _placed(caption: Caption, timeline: Timeline) -> Final | Missing | None:
-    if not (final := timeline.place(caption)) or final.end < 0:
-        return None
-    if caption.missing:
-        return Missing(caption.missing.value, final.start, final.end)
-    if not final.text:
-        return None
-    return _TimedFinal(final.segment, final.text, final.start, final.end, final.language, final.words, caption.at)
 
 
 def _taken(out: io.StringIO) -> bytes:

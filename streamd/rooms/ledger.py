@@ -5,20 +5,11 @@ Each reads the log, decides, and puts one caption. It starts again if someone el
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 
 from streamd.events import Final
-from streamd.rooms.captions import (
-    Caption,
-    Entry,
-    Head,
-    Write,
-    corrected,
-    not_yet_held,
-    placed,
-    placed_mark,
-    revised,
-)
-from streamd.rooms.stores.contract import Log, Reader
+from streamd.rooms.captions import Caption, Entry, Head, Write, corrected, not_yet_held, placed, revised
+from streamd.rooms.stores.contract import Reader, Store
 
 MAX_LOOKBACK = 1_024
 """How many of a room's last captions are searched for a publisher's own."""
@@ -60,7 +51,7 @@ async def spoken_by(
     return found[::-1]
 
 
-async def record(log: Log, write: Write) -> None:
+async def record(log: Store, write: Write) -> None:
     """It is safe to repeat a write, and to write a final whose audio an earlier one of that publisher has covered."""
     began_at = None if write.at is None else write.at - write.span[0]
     while True:
@@ -74,7 +65,8 @@ async def record(log: Log, write: Write) -> None:
             if write.hole:
                 if any((each.hole, each.span) == (write.hole, write.span) for each in held):
                     return
-                caption = placed_mark(head, last, write, reach_s)
+                mark = placed(head, last, write.publisher, write.event, write.at, reach_s)
+                caption = replace(mark, reach_s=reach_s, hole=write.hole)  # A mark covers no audio, so the reach stays.
             elif final := not_yet_held(write.event, spoken):
                 at = None if began_at is None else round(began_at + final.start, 3)
                 caption = placed(head, last, write.publisher, final, at, reach_s)
@@ -90,7 +82,7 @@ async def record(log: Log, write: Write) -> None:
             return
 
 
-async def correct(log: Log, room: str, segment: int, text: str) -> Entry | None:
+async def correct(log: Store, room: str, segment: int, text: str) -> Entry | None:
     """None if the room has no such segment."""
     while True:
         head = await log.head(room)

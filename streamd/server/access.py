@@ -71,7 +71,7 @@ def _offered_tokens(headers: Headers, query: str) -> list[str]:
     return offered + [value for name, value in parse_qsl(query) if name == "token"]
 
 
-def select_subprotocol(offered: Sequence[Subprotocol]) -> Subprotocol | None:
+def select_subprotocol(_: object, offered: Sequence[Subprotocol]) -> Subprotocol | None:
     """A browser that sends its token as a subprotocol needs the one beside it named in the answer."""
     return next((each for each in offered if each in (*_SCHEMES, "realtime")), None)
 

@@ -76,7 +76,9 @@ class Conversation:
         self._phase = ConversationPhase.FINISHED
         self._mailbox.seal()
         await self._left.wait()
-        return self._outcome()
+        if self._fault:
+            return self._fault.code
+        return "done" if self._phase is ConversationPhase.TOLD else "dropped"
 
     def finish(self, fault: StreamdError | None = None) -> None:
         """Take no more audio, send the words of what has come, and then report `fault`."""
@@ -120,11 +122,6 @@ class Conversation:
                     self._resume_timer = asyncio.get_running_loop().call_later(RESUME_S + _GRACE_S, self._give_up)
                 else:
                     self._give_up()
-
-    def _outcome(self) -> str:
-        if self._fault:
-            return self._fault.code
-        return "done" if self._phase is ConversationPhase.TOLD else "dropped"
 
     async def _relay(self) -> None:
         async for notices in self.adapter.batches():

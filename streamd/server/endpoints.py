@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
@@ -22,6 +22,8 @@ from streamd.server.transport.ports import Ports
 from streamd.server.transport.websocket import WebSocketLink
 
 log = logging.getLogger(__name__)
+
+Handler = TypeVar("Handler")
 
 _STATUS = {
     SettingsError: HTTPStatus.BAD_REQUEST,
@@ -49,34 +51,28 @@ def plain_refusal(refusal: Refusal) -> Response:
 
 
 @dataclass(frozen=True)
-class Http:
-    """An HTTP route. `path` is matched while it is still percent-encoded, and only `{room:path}` is then decoded."""
+class _Route(Generic[Handler]):
+    """`path` is matched while it is still percent-encoded, and only `{room:path}` is then decoded."""
 
     path: str
-    handle: Callable[[Request], Awaitable[Response]]
+    handle: Handler
     methods: Sequence[str] = ("GET",)
     needs: Needs = Needs.TOKEN
     refuse: Callable[[Refusal], Response] = plain_refusal
 
 
-@dataclass(frozen=True)
-class Socket:
+class Http(_Route[Callable[[Request], Awaitable[Response]]]):
+    """An HTTP route."""
+
+
+class Socket(_Route[Callable[[HTTPConnection, WebSocketLink], Awaitable[None]]]):
     """A WebSocket route. An error that `handle` raises before it calls `accept` becomes an HTTP response."""
 
-    path: str
-    handle: Callable[[HTTPConnection, WebSocketLink], Awaitable[None]]
-    needs: Needs = Needs.TOKEN
-    refuse: Callable[[Refusal], Response] = plain_refusal
-
 
 @dataclass(frozen=True)
-class Post:
+class Post(_Route[Callable[[Request, Send], Awaitable[Response | None]]]):
     """A POST route whose handler may stream its answer through ASGI's `send`, and then returns None."""
 
-    path: str
-    handle: Callable[[Request, Send], Awaitable[Response | None]]
-    needs: Needs = Needs.TOKEN
-    refuse: Callable[[Refusal], Response] = plain_refusal
     methods: Sequence[str] = ("POST",)
 
 

@@ -38,36 +38,29 @@ class Metrics(Observer):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         registry.register(_Process())
-        self.streams = Gauge("streamd_streams", "Open streams", registry=registry)
-        self._capacity = Gauge("streamd_max_streams", "Streams that would be admitted now", registry=registry)
-        self.connections = Gauge("streamd_connections", "Open connections", registry=registry)
-        self.viewers = Gauge("streamd_viewers", "Viewers of rooms", registry=registry)
-        self.uploads = Gauge("streamd_uploads", "Uploads arriving, waiting or being decoded", registry=registry)
-        self.ended = Counter("streamd_streams_ended", "Streams that ended", ["outcome"], registry=registry)
-        self.refusals = Counter("streamd_refusals", "Requests and streams refused", ["reason"], registry=registry)
+        gauge, counter = partial(Gauge, registry=registry), partial(Counter, registry=registry)
+        histogram = partial(Histogram, registry=registry)
+        self.streams = gauge("streamd_streams", "Open streams")
+        self._capacity = gauge("streamd_max_streams", "Streams that would be admitted now")
+        self.connections = gauge("streamd_connections", "Open connections")
+        self.viewers = gauge("streamd_viewers", "Viewers of rooms")
+        self.uploads = gauge("streamd_uploads", "Uploads arriving, waiting or being decoded")
+        self.ended = counter("streamd_streams_ended", "Streams that ended", ["outcome"])
+        self.refusals = counter("streamd_refusals", "Requests and streams refused", ["reason"])
         # Prometheus misses the first rise of a label that it has not seen at zero.
         self.refusals.labels("over_capacity")
         for ending in ("done", "dropped", "model_failed", "internal", "storage"):
             self.ended.labels(ending)
-        self._audio = Counter("streamd_decoded_audio_seconds", "Audio that the model decoded", registry=registry)
-        self._lost = Counter("streamd_lost_audio_seconds", "Speech received and never decoded", registry=registry)
-        self._refined = Counter(
-            "streamd_second_pass_segments",
-            "Segments that the second pass finished with",
-            ["outcome"],
-            registry=registry,
+        self._audio = counter("streamd_decoded_audio_seconds", "Audio that the model decoded")
+        self._lost = counter("streamd_lost_audio_seconds", "Speech received and never decoded")
+        self._refined = counter(
+            "streamd_second_pass_segments", "Segments that the second pass finished with", ["outcome"]
         )
         for outcome in Outcome:
             self._refined.labels(outcome)
-        self._lag = Histogram(
-            "streamd_lag_seconds", "From a step's being due to its result", registry=registry, buckets=_SECONDS
-        )
-        self._stage = Histogram(
-            "streamd_stage_seconds", "Time per batch", ["stage"], registry=registry, buckets=_SECONDS
-        )
-        self._batch = Histogram(
-            "streamd_batch_size", "Streams per batch", ["stage"], registry=registry, buckets=_STREAMS
-        )
+        self._lag = histogram("streamd_lag_seconds", "From a step's being due to its result", buckets=_SECONDS)
+        self._stage = histogram("streamd_stage_seconds", "Time per batch", ["stage"], buckets=_SECONDS)
+        self._batch = histogram("streamd_batch_size", "Streams per batch", ["stage"], buckets=_STREAMS)
 
     def describe(self, loaded: Loaded, driver: Driver, settings: Settings) -> None:
         """Add what is known only once the model has loaded."""

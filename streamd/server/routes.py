@@ -29,7 +29,6 @@ from streamd.server.protocols.sherpa import live as sherpa
 from streamd.server.responses import respond
 from streamd.server.rooms.routes import room_routes
 from streamd.server.service import Service
-from streamd.server.sharing import renew_key
 from streamd.server.transport.ports import Ports
 from streamd.server.transport.websocket import WebSocketLink
 from streamd.server.uploads.queue import Uploads
@@ -52,8 +51,7 @@ class App:
         self._service = service
         self._access = access = Access(service.settings)
         posted = [*openai_routes(uploads), deepgram_route(uploads)]
-        renewal = Http("/v1/rooms/{room:path}/key", partial(renew_key, service, access), ["POST"])
-        rooms = [*room_routes(service, access), renewal]
+        rooms = room_routes(service, access)
         routes: list[AnyRoute] = [
             Socket(STREAM_PATH, self._native),
             Socket(deepgram_request.PATH, partial(self._compatible, deepgram.live), refuse=deepgram_request.refusal),

@@ -1,9 +1,7 @@
 """The key, the links and the QR code that bring viewers to a room."""
 
-import json
 import re
 import socket
-from http import HTTPStatus
 from urllib.parse import quote, urlsplit
 
 import segno
@@ -13,7 +11,7 @@ from starlette.responses import Response
 from streamd.server.access import Access, hostname, is_loopback
 from streamd.server.addresses import Machine, this_machine
 from streamd.server.protocols.native.request import room_name
-from streamd.server.responses import respond
+from streamd.server.responses import respond_json
 from streamd.server.service import Service
 
 _EVERY_ADDRESS = {"0.0.0.0": socket.AF_INET, "::": socket.AF_INET6}
@@ -64,4 +62,4 @@ async def _links(service: Service, access: Access, request: Request, room: str) 
     links = {page: f"{base}/{page}/{quote(room, safe='')}{query}" for page in ("watch", "overlay")}
     code = segno.make(links["watch"], micro=False).svg_data_uri(border=2, light="#fff", omitsize=True)
     facts = {**links, "key": key, "qr": code, "local": _is_local(urlsplit(base).netloc)}
-    return respond(HTTPStatus.OK, json.dumps(facts | {"warning": warning} if warning else facts), "application/json")
+    return respond_json(facts | {"warning": warning} if warning else facts)

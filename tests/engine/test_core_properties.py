@@ -100,7 +100,7 @@ def test_no_audio_is_lost_or_decoded_twice_no_slot_leaks_and_no_speaker_waits_wi
         for stream in core.news():
             clients[stream].events += core.read(stream)
         for stream, client in clients.items():
-            if stream.is_closed or not stream.waiting_samples:
+            if stream.is_closed or not stream.track.waiting_samples:
                 client.served_s = now_s
             assert not client.is_live or now_s - client.served_s < LONGEST_WAIT_S
         if tick > max(loads_at, *arrivals) and not running and all(stream.is_closed for stream in clients):

@@ -2,12 +2,10 @@
 
 import math
 from enum import Enum, auto
-from typing import Generic, TypeVar
 
 from streamd.engine.scheduling.deadlines import Deadlines
+from streamd.engine.stream.state import StreamState
 from streamd.errors import CapacityError
-
-Owner = TypeVar("Owner")
 
 MAX_OPEN_STREAMS = 4_096
 QUIET_S = 15.0
@@ -28,7 +26,7 @@ class Admittance(Enum):
     TURN_AWAY = auto()
 
 
-class Admission(Generic[Owner]):
+class Admission:
     """With `max_streams`, every open stream counts against it.
 
     Without it, only active streams count, against what the workers could carry at the speed of their latest steps.
@@ -40,10 +38,10 @@ class Admission(Generic[Owner]):
         self._max_streams, self._workers = max_streams, workers
         self._prior_s = _PRIOR_AUDIO_S * stream_cost / _FULL_CADENCE_COST
         self._spent_s = self._audio_s = self._measured_at_s = 0.0
-        self._probation_ends_s: dict[Owner, float] = {}
-        self._grace_ends_s: dict[Owner, float] = {}
-        self._graces: Deadlines[Owner] = Deadlines()
-        self._active: Deadlines[Owner] = Deadlines()
+        self._probation_ends_s: dict[StreamState, float] = {}
+        self._grace_ends_s: dict[StreamState, float] = {}
+        self._graces: Deadlines[StreamState] = Deadlines()
+        self._active: Deadlines[StreamState] = Deadlines()
 
     @property
     def streams(self) -> int:
@@ -57,8 +55,8 @@ class Admission(Generic[Owner]):
     def next_s(self) -> float:
         return min(self._active.next_s, self._graces.next_s)
 
-    def is_speaking(self, owner: Owner) -> bool:
-        return owner in self._active
+    def is_speaking(self, stream: StreamState) -> bool:
+        return stream in self._active
 
     def capacity(self, now_s: float) -> int:
         if self._max_streams is not None:
@@ -84,40 +82,40 @@ class Admission(Generic[Owner]):
             "try again soon, or set max_streams"
         )
 
-    def enter(self, owner: Owner, now_s: float, *, replaces: bool) -> None:
-        self._probation_ends_s[owner] = now_s if replaces else now_s + _PROBATION_S
+    def enter(self, stream: StreamState, now_s: float, *, replaces: bool) -> None:
+        self._probation_ends_s[stream] = now_s if replaces else now_s + _PROBATION_S
 
-    def leave(self, owner: Owner) -> None:
-        del self._probation_ends_s[owner]
-        self._active.clear(owner)
-        self._end_grace(owner)
+    def leave(self, stream: StreamState) -> None:
+        del self._probation_ends_s[stream]
+        self._active.clear(stream)
+        self._end_grace(stream)
 
-    def speaks(self, owner: Owner, now_s: float, *, has_paused: bool) -> Admittance:
+    def speaks(self, stream: StreamState, now_s: float, *, has_paused: bool) -> Admittance:
         """Count a live stream's speech.
 
         Many streams may connect at once, before any has made a sound. So one that has only just connected is judged
         again at its first speech. An older stream is always served.
         """
-        is_new = owner in self._grace_ends_s or now_s < self._probation_ends_s[owner]
-        if is_new and owner not in self._active and self._is_full(now_s):
-            ends_s = self._grace_ends_s.setdefault(owner, now_s + _GRACE_S)
+        is_new = stream in self._grace_ends_s or now_s < self._probation_ends_s[stream]
+        if is_new and stream not in self._active and self._is_full(now_s):
+            ends_s = self._grace_ends_s.setdefault(stream, now_s + _GRACE_S)
             if has_paused or now_s >= ends_s:
-                self._end_grace(owner)
+                self._end_grace(stream)
                 return Admittance.TURN_AWAY
-            self._graces.set(owner, ends_s)
+            self._graces.set(stream, ends_s)
             return Admittance.WAIT
-        self._end_grace(owner)
-        self._active.set(owner, now_s + QUIET_S)
+        self._end_grace(stream)
+        self._active.set(stream, now_s + QUIET_S)
         return Admittance.SERVE
 
-    def _end_grace(self, owner: Owner) -> None:
-        self._grace_ends_s.pop(owner, None)
-        self._graces.clear(owner)
+    def _end_grace(self, stream: StreamState) -> None:
+        self._grace_ends_s.pop(stream, None)
+        self._graces.clear(stream)
 
-    def out_of_grace(self, now_s: float) -> list[Owner]:
+    def out_of_grace(self, now_s: float) -> list[StreamState]:
         return self._graces.expired(now_s)
 
-    def fallen_quiet(self, now_s: float) -> list[Owner]:
+    def fallen_quiet(self, now_s: float) -> list[StreamState]:
         return self._active.expired(now_s)
 
     def measure(self, steps_s: list[float], duration_s: float, now_s: float) -> None:

@@ -28,9 +28,7 @@ _BULK_BATCH_SAMPLES = 2 * SAMPLE_RATE  # While anyone speaks live, such a batch 
 _LEAST_CHARGE_S = 0.16  # A shorter step costs as much as this one.
 _AHEAD_S = 5.0
 _CREDIT_S = 30.0  # A stream saves up this much of its share, for the backlog that follows a lost connection.
-_CATCH_UP_SPEED = (
-    3  # Long steps cost a third as much as live ones, so a live stream's backlog may run this much faster.
-)
+_CATCH_UP_SPEED = 3  # Long steps cost a third as much as live ones, so a live backlog may run this much faster.
 _BRIEF_HEAD_START_S = 10.0  # Someone may be waiting for a short recording, such as a spoken command.
 _BACKGROUND_SHARE = 0.2
 

@@ -46,7 +46,7 @@ class Handle(Stream):
     @property
     def lag_s(self) -> float:
         """How much speech has been received and not yet decoded."""
-        return self._state.waiting_samples / SAMPLE_RATE
+        return self._state.track.waiting_samples / SAMPLE_RATE
 
     async def send(self, audio: bytes) -> None:
         async with self._sending:

@@ -2,19 +2,15 @@
 
 from collections import deque
 from dataclasses import dataclass
-from enum import Enum, auto
 
 from streamd.audio import SAMPLE_RATE
+from streamd.engine.stream.captions import seconds
+from streamd.engine.stream.notices import Notice, SpeechStarted, SpeechStopped
 from streamd.models.vad.detector import BLOCK_SAMPLES
 
 PRE_ROLL_SAMPLES = SAMPLE_RATE // 2
 _STARTS = 0.5  # A block with this probability of speech opens a span.
 _CONTINUES = 0.3  # A block with this probability keeps a span open.
-
-
-class Edge(Enum):
-    START = auto()
-    STOP = auto()
 
 
 @dataclass(slots=True)
@@ -35,7 +31,7 @@ class Segmenter:
         self._quiet_samples = 0
         self._speech_until = 0
         self._floor = 0  # No span may start before this, because the last one ended here.
-        self._edges: list[tuple[Edge, int]] = []
+        self._edges: list[Notice] = []
         self.spans: deque[Span] = deque()
         self.position = 0
 
@@ -63,7 +59,7 @@ class Segmenter:
             return False
         return self._quiet_samples + blocks * BLOCK_SAMPLES >= self.silence_samples
 
-    def take_edges(self) -> list[tuple[Edge, int]]:
+    def take_edges(self) -> list[Notice]:
         """Where speech has started and stopped since the last call."""
         edges, self._edges = self._edges, []
         return edges
@@ -84,7 +80,7 @@ class Segmenter:
 
     def _open(self, span: Span) -> None:
         self.spans.append(span)
-        self._edges.append((Edge.START, span.onset))
+        self._edges.append(SpeechStarted(seconds(span.onset)))
 
     def close(self, end: int) -> Span | None:
         """End and return the open span, if there is one. `end` may lie inside the next block."""
@@ -94,5 +90,5 @@ class Segmenter:
             return None
         self.spans[-1].end, self.spans[-1].closed = end, True
         self._floor = end
-        self._edges.append((Edge.STOP, end))
+        self._edges.append(SpeechStopped(seconds(end)))
         return self.spans[-1]

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from streamd.engine.stream.captions import Captions, Place, seconds
 from streamd.engine.stream.guidance import GuidanceSchedule
-from streamd.engine.stream.notices import Notice, SpeechEnded
+from streamd.engine.stream.notices import Notice, SpeechEnded, Turns
 from streamd.engine.stream.track import Due, Track
-from streamd.engine.stream.turns import Turns
 from streamd.errors import StreamdError
 from streamd.events import Final, Partial
 from streamd.models.contract import Chunk, Guidance, Update
@@ -64,10 +63,6 @@ class StreamState:
     @property
     def received_samples(self) -> int:
         return self.track.received_samples
-
-    @property
-    def waiting_samples(self) -> int:
-        return self.track.waiting_samples
 
     @property
     def reader_is_behind(self) -> bool:

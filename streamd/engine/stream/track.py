@@ -11,9 +11,8 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.ring import RingBuffer
 from streamd.engine.stream.captions import Place, seconds
-from streamd.engine.stream.notices import Notice, SpeechStarted, SpeechStopped
-from streamd.engine.stream.segmenter import PRE_ROLL_SAMPLES, Edge, Segmenter, Span
-from streamd.engine.stream.turns import Turns
+from streamd.engine.stream.notices import Notice, Turns
+from streamd.engine.stream.segmenter import PRE_ROLL_SAMPLES, Segmenter, Span
 from streamd.events import Done, Flushed
 from streamd.models.contract import Chunk
 from streamd.models.vad.detector import BLOCK_SAMPLES
@@ -154,7 +153,7 @@ class Track:
         if turns and spans:
             due += turns.quiet_until(seconds(spans[0].onset))
         if turns:
-            due += [(SpeechStarted if edge is Edge.START else SpeechStopped)(seconds(at)) for edge, at in edges]
+            due += edges
         while self._replies and not (spans and spans[0].closed and spans[0].end <= self._replies[0][0]):
             due.append(self._replies.popleft()[1])
             if isinstance(due[-1], Done):

@@ -69,12 +69,10 @@ class Reader(Protocol):
         """The next `count` after that `seq`. Fewer means that there are no more."""
 
 
-class Log(Reader, Protocol):
+class Store(Reader, Protocol):
     async def put(self, room: str, head: Head, caption: Caption) -> bool:
         """Add or replace a caption and send the news of it, unless the room has moved on from `head`."""
 
-
-class Store(Log, Protocol):
     async def start(self) -> None: ...
 
     async def close(self) -> None: ...

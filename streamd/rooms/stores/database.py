@@ -54,10 +54,8 @@ class Database:
         try:
             return self._connection is not None or self.path.stat().st_size > 0
         except OSError as error:
-            has_broken_link = isinstance(error, FileNotFoundError) and any(
-                each.is_symlink() and not each.exists() for each in (self.path, *self.path.parents)
-            )
-            if isinstance(error, FileNotFoundError) and not has_broken_link:
+            paths = (self.path, *self.path.parents)
+            if isinstance(error, FileNotFoundError) and all(not each.is_symlink() or each.exists() for each in paths):
                 return False
             raise self._explained(error) from error
 

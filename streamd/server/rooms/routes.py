@@ -1,6 +1,5 @@
 """The routes that show, list, correct, export, share and delete rooms."""
 
-import json
 import re
 import unicodedata
 from functools import partial
@@ -17,10 +16,10 @@ from streamd.rooms.exports import Exporter, Timeline
 from streamd.server.access import Access, Needs
 from streamd.server.endpoints import Http, RefusedError, Socket
 from streamd.server.protocols.native.request import boolean, parse_json, whole_number
-from streamd.server.responses import headers_for, respond
+from streamd.server.responses import headers_for, respond, respond_json
 from streamd.server.rooms.viewer import State, Wishes
 from streamd.server.service import Service
-from streamd.server.sharing import share
+from streamd.server.sharing import renew_key, share
 from streamd.server.transport.websocket import WebSocketLink
 from streamd.text.formats import Format
 
@@ -41,7 +40,7 @@ _USUAL_COUNT, _MOST_SEGMENTS, _MOST_ROOMS = 100, 500, 1_000
 def room_routes(service: Service, access: Access) -> list[Http | Socket]:
     rooms = _Rooms(service)
     return [
-        Socket(_ROOM, rooms.watch, Needs.ROOM_KEY),
+        Socket(_ROOM, rooms.watch, needs=Needs.ROOM_KEY),
         Http("/v1/rooms", rooms.list_rooms),
         *(Http(f"{_ROOM}.{suffix}", partial(rooms.export, suffix), needs=Needs.ROOM_KEY) for suffix in _KINDS),
         Http(f"{_ROOM}/segments", rooms.segments, needs=Needs.ROOM_KEY),
@@ -49,11 +48,8 @@ def room_routes(service: Service, access: Access) -> list[Http | Socket]:
         Http("/v1/rooms/{rest:path}", rooms.unknown_export),
         Http(_ROOM, rooms.delete, ["DELETE"]),
         Http("/v1/share", partial(share, service, access)),
+        Http(f"{_ROOM}/key", partial(renew_key, service, access), ["POST"]),
     ]
-
-
-def _json(fields: object) -> Response:
-    return respond(HTTPStatus.OK, json.dumps(fields, ensure_ascii=False), "application/json")
 
 
 def _holes(head: Head) -> dict[str, int]:
@@ -118,9 +114,9 @@ class _Rooms:
             listing = {"name": name, "state": state, "segments": segments, "updated_at": round(updated_at, 3)}
             rooms.append(listing | _holes(head))
         if len(found) <= limit:
-            return _json({"rooms": rooms})
+            return respond_json({"rooms": rooms})
         last = found[limit - 1]
-        return _json({"rooms": rooms, "next": f"{last.updated_at!r}_{last.name.encode().hex()}"})
+        return respond_json({"rooms": rooms, "next": f"{last.updated_at!r}_{last.name.encode().hex()}"})
 
     async def segments(self, request: Request) -> Response:
         room, query = request.path_params["room"], request.query_params
@@ -129,12 +125,12 @@ class _Rooms:
         end = min(head.segments, whole_number("before", query.get("before") or str(head.segments)))
         captions = await self._store.captions(room, max(0, end - count), end)
         finals = [Entry(caption.seq, caption).message(words=words) for caption in captions]
-        return _json({"epoch": head.epoch, "seq": head.seq, "segments": finals, **_holes(head)})
+        return respond_json({"epoch": head.epoch, "seq": head.seq, "segments": finals, **_holes(head)})
 
     async def correct(self, request: Request) -> Response:
         room, segment = request.path_params["room"], whole_number("a segment", request.path_params["segment"])
         if entry := await ledger.correct(self._store, room, segment, await _correction(request)):
-            return _json(entry.message())
+            return respond_json(entry.message())
         return respond(HTTPStatus.NOT_FOUND, f"this room has no segment {segment}")
 
     async def export(self, suffix: str, request: Request) -> Response:

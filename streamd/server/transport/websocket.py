@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 from typing import Any, cast
 
-from websockets import CloseCode, ConnectionClosed, Headers, Request, State, Subprotocol
+from websockets import CloseCode, ConnectionClosed, Headers, Request, State
 from websockets.asyncio import server
 from websockets.asyncio.connection import Connection
 from websockets.frames import Frame, Opcode
@@ -49,10 +49,6 @@ def is_upgrade(headers: RawHeaders) -> bool:
 def broadcast(links: Iterable["WebSocketLink"], text: str) -> None:
     """Write to each open link without waiting. The caller must leave out those that are behind."""
     server.broadcast((link.connection for link in links if link.is_open), text)
-
-
-def _select(_: ServerProtocol, offered: Sequence[Subprotocol]) -> Subprotocol | None:
-    return select_subprotocol(offered)
 
 
 def _is_whole_audio(frame: Frame) -> bool:
@@ -144,7 +140,7 @@ class WebSocketLink:
 
         With `ignore_input`, which is for a client that has nothing to send, `receive` only waits for the link to end.
         """
-        handshake, self.is_answered = ServerProtocol(select_subprotocol=_select, logger=_SILENT), True
+        handshake, self.is_answered = ServerProtocol(select_subprotocol=select_subprotocol, logger=_SILENT), True
         handshake.send_response(response := handshake.accept(self._request))
         self._peer.write(b"".join(handshake.data_to_send()))
         if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS or not self._peer.is_connected:

@@ -64,9 +64,6 @@ class RedisNews:
                 self._on_news(None, Stirred())
             elif message["type"] == "message":
                 with suppress(ValueError, TypeError, KeyError):  # A later version may send what this one cannot read.
-                    self._take(json.loads(message["data"]))
-
-    def _take(self, message: Any) -> None:
-        daemon, room, kind, fields = message
-        if daemon != self.daemon:
-            self._on_news(room, _KINDS[kind].validate_python(fields))
+                    daemon, room, kind, fields = json.loads(message["data"])
+                    if daemon != self.daemon:
+                        self._on_news(room, _KINDS[kind].validate_python(fields))

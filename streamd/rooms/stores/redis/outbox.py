@@ -44,9 +44,6 @@ class Outbox:
         self._delivered = self._removed = 0  # A full disk or a lock can keep delivered rows in the file for a while.
         self._adding = asyncio.Lock()
 
-    async def open(self) -> None:
-        await self.database.run(lambda _: None)
-
     async def close(self) -> None:
         await self.tidy()
         if self._in_memory:

@@ -55,8 +55,7 @@ class RedisStore(MendedLog):
 
     async def start(self) -> None:
         """A Redis that is away may come later. One that refuses us stops the start."""
-        await self._outbox.open()
-        await self._witness.load()
+        await self._witness.load()  # This also makes or migrates the outbox's file.
         for room in self._witness.rooms:
             await self._outbox.mark_loss(room)
         try:

@@ -132,8 +132,7 @@ class SqliteLog:
         def delete(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM finals WHERE room = ?", [room])
             db.execute("DELETE FROM rooms WHERE name = ?", [room])
-            db.execute(
-                "REPLACE INTO epochs VALUES (?, ?, ?)", (digest(room), secrets.token_hex(8), secrets.token_hex(8))
-            )
+            epoch, salt = secrets.token_hex(8), secrets.token_hex(8)
+            db.execute("REPLACE INTO epochs VALUES (?, ?, ?)", (digest(room), epoch, salt))
 
         await self.database.attempt(delete, erases=True)

@@ -67,9 +67,8 @@ class SqliteStore:
     async def claim(self, room: str, publisher: str, *, may_hold: bool = False) -> None:
         self._claims[room] = claim = _Claim(may_hold)
         try:
-            has_lost_captions = await self._enter(room, may_hold)
-            if has_lost_captions:
-                await self._mark_loss(room)
+            if room not in self._locks:
+                await self._enter(room, may_hold)
             claim.last = await ledger.newest(self, room, await self.head(room))
         except BaseException:
             del self._claims[room]
@@ -78,10 +77,8 @@ class SqliteStore:
         if publisher:
             self._on_news(room, Stirred())
 
-    async def _enter(self, room: str, may_hold: bool) -> bool:
-        """Lock the room, and take over what a stopped daemon left. True if that one had captions in memory alone."""
-        if room in self._locks:
-            return False
+    async def _enter(self, room: str, may_hold: bool) -> None:
+        """Lock the room, and take over what a stopped daemon left."""
         try:
             with suppress(LockedError):
                 await self._file.database.attempt(lambda _: None)
@@ -90,18 +87,15 @@ class SqliteStore:
             if not may_hold:
                 raise
             self._backlogs.setdefault(room, Backlog(self._file, room, await self._file.head(room))).note(str(error))
-            return False
         if room in self._backlogs:
-            return False
+            return
         if backlog := Backlog.left_behind(self._file, room):
             self._backlogs[room] = backlog
-        return LossFlag(self._path, room).is_up
-
-    async def _mark_loss(self, room: str) -> None:
-        log.error("a daemon stopped before it could save some of a room's captions; the room now says so")
-        await ledger.record(self, Write.of_lost_captions(room))
-        if not self.trouble(room):
-            LossFlag(self._path, room).take_down()
+        if (flag := LossFlag(self._path, room)).is_up:
+            log.error("a daemon stopped before it could save some of a room's captions; the room now says so")
+            await ledger.record(self, Write.of_lost_captions(room))
+            if not self.trouble(room):
+                flag.take_down()
 
     def _lock(self, room: str) -> None:
         """Another daemon may use the same file. The system frees its lock even if it is killed."""
