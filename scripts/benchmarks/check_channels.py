@@ -5,15 +5,13 @@ python scripts/benchmarks/check_channels.py MANIFEST [--model base]
 Each line of the manifest needs `channels`, the text of each channel. The daemon is started on loopback.
 """
 
-import argparse
 import asyncio
 import json
-import time
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
+from playing import BYTES_PER_S, paced, parser_for
 from rapidfuzz.distance import Levenshtein
 from websockets.asyncio.client import connect
 
@@ -22,7 +20,7 @@ from streamd.audio.containers import Recording
 from streamd.measure.local_daemon import local_daemon
 from streamd.measure.scoring import units
 
-FRAME_SAMPLES = 640
+FRAME_S = 0.04
 
 
 def target(address: str, audio: np.ndarray, language: str) -> str:
@@ -39,10 +37,7 @@ async def uploaded(address: str, audio: np.ndarray, language: str) -> list[str]:
 async def live(address: str, audio: np.ndarray, language: str) -> list[str]:
     texts = [""] * audio.shape[1]
     async with connect(f"ws://{target(address, audio, language)}", proxy=None, max_queue=None) as socket:
-        started = time.monotonic()
-        for first in range(0, len(audio), FRAME_SAMPLES):
-            await asyncio.sleep(started + first / SAMPLE_RATE - time.monotonic())
-            await socket.send(audio[first : first + FRAME_SAMPLES].tobytes())
+        await paced(socket.send, audio.tobytes(), FRAME_S, BYTES_PER_S * audio.shape[1])
         await socket.send('{"type": "CloseStream"}')
         async for message in socket:
             if (result := json.loads(message)).get("is_final"):
@@ -51,10 +46,7 @@ async def live(address: str, audio: np.ndarray, language: str) -> list[str]:
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("manifest", type=Path)
-    parser.add_argument("--model", default="base")
-    arguments = parser.parse_args()
+    arguments = parser_for(__doc__).parse_args()
     async with local_daemon(["--model", arguments.model, "--max-streams", "8"]) as daemon:
         address = urlsplit(daemon.url).netloc
         for item in map(json.loads, arguments.manifest.read_text(encoding="utf-8").splitlines()):

@@ -6,14 +6,11 @@ The manifest's first recording needs word times. It is played alone, and then be
 mean something only on a machine that is otherwise idle. The script exits with 1 if a limit is missed.
 """
 
-import argparse
 import asyncio
-import json
 import sys
-import time
 import wave
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +19,7 @@ from urllib.parse import urlsplit
 import httpx
 import numpy as np
 import psutil
-from websockets import ConnectionClosed
+from playing import BYTES_PER_S, parser_for, pcm, play
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.frames import Frame, Opcode
 
@@ -32,7 +29,7 @@ from streamd.measure.manifest import read_manifest
 from streamd.measure.scoring import Viewing
 
 MAX_RISE_S, MAX_GROWTH_MB = 0.3, 100
-FRAME_BYTES, BYTES_PER_S = 1_280, 2 * SAMPLE_RATE
+FRAME_S = 0.04
 CROWD = 100
 WRITE_BYTES = 65_536
 UPLOAD_HOURS = 3
@@ -44,33 +41,14 @@ def open_socket(daemon: LocalDaemon, path: str) -> connect:
 
 async def shown_p95(daemon: LocalDaemon, audio: bytes, words: list) -> float:
     """Infinite if the speaker is not served."""
-
-    async def send() -> None:
-        with suppress(ConnectionClosed):
-            for first in range(0, len(audio), FRAME_BYTES):
-                await asyncio.sleep(started + (first + FRAME_BYTES) / BYTES_PER_S - time.monotonic())
-                await socket.send(audio[first : first + FRAME_BYTES])
-            await socket.send('{"type": "end"}')
-
     viewing = Viewing()
-    async with open_socket(daemon, "/v1/stream?language=en") as socket:
-        started, sending = time.monotonic(), asyncio.create_task(send())
-        with suppress(ConnectionClosed):
-            async for message in socket:
-                event = json.loads(message)
-                if event["type"] in ("partial", "final"):
-                    at_s = time.monotonic() - started
-                    viewing.partial(at_s, event["text"], event.get("stable", event["text"]))
-                    if event["type"] == "final":
-                        viewing.final(at_s, event["text"])
-        await sending
+    for at_s, event in await play(await open_socket(daemon, "/v1/stream?language=en"), audio, FRAME_S):
+        if event["type"] == "partial":
+            viewing.partial(at_s, event["text"], event["stable"])
+        elif event["type"] == "final":
+            viewing.final(at_s, event["text"])
     delays = [shown for _, shown, _ in viewing.delays(words)]
     return float(np.percentile(delays, 95)) if delays else float("inf")
-
-
-@asynccontextmanager
-async def nobody(daemon: LocalDaemon) -> AsyncIterator[None]:
-    yield
 
 
 @asynccontextmanager
@@ -157,9 +135,7 @@ async def watched(process: psutil.Process) -> AsyncIterator[list[int]]:
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("manifest", type=Path)
-    parser.add_argument("--model", default="base")
+    parser = parser_for(__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="of speech beside each neighbour")
     parser.add_argument("--only", action="append", metavar="NAME", help="a neighbour, as the report names it")
     parser.add_argument("--whole-upload", action="store_true", help="wait until all three hours have been answered")
@@ -168,7 +144,7 @@ async def main() -> None:
     words = [word for word in item.words or () if word[2] <= arguments.seconds]
     if not words:
         parser.error("the first recording needs word times")
-    recording = (item.samples().clip(-1, 1) * 32_767).astype("<i2").tobytes()
+    recording = pcm(item.samples())
     audio, missed = recording[: 2 * int((words[-1][2] + 0.1) * SAMPLE_RATE)], False
     with TemporaryDirectory() as folder:
         long_recording = Path(folder, "long.wav")
@@ -180,7 +156,7 @@ async def main() -> None:
             "silent-clients": partial(crowd, "/v1/stream", 0),
             "upload": partial(upload, long_recording, arguments.whole_upload),
         }
-        chosen = {"alone": nobody} | {name: neighbours[name] for name in arguments.only or neighbours}
+        chosen = {"alone": nullcontext} | {name: neighbours[name] for name in arguments.only or neighbours}
         if "upload" in chosen:
             write_long_recording(long_recording, recording)
         async with local_daemon(["--model", arguments.model], {"STREAMD_DATA_DIR": folder}) as daemon:

@@ -6,14 +6,12 @@ The manifest's first recording is spoken into a room alone, and then beside each
 something only on a machine that is otherwise idle. The script exits with 1 if the speaker keeps under 80% of either.
 """
 
-import argparse
 import asyncio
 import json
 import random
 import sqlite3
 import string
 import sys
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing, suppress
@@ -23,17 +21,16 @@ from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
+from playing import BYTES_PER_S, parser_for, pcm, play
 from websockets import ConnectionClosed
 from websockets.asyncio.client import connect
 
-from streamd.audio import SAMPLE_RATE
 from streamd.measure.local_daemon import LocalDaemon, local_daemon
 from streamd.measure.manifest import read_manifest
 from streamd.measure.scrape import scrape
 
 LEAST_KEPT = 0.8
-BYTES_PER_S = 2 * SAMPLE_RATE
-FRAME_BYTES = 3_200
+FRAME_S = 0.1
 HEAD_START_S = 4
 LOCKED_S = 30
 
@@ -42,28 +39,11 @@ Neighbour = Callable[[LocalDaemon], Awaitable[object]]
 
 async def stream(daemon: LocalDaemon, query: str, audio: bytes, first: Iterable[str] = ()) -> Counter[str]:
     """Send the messages `first`, and then the audio in real time. Returns how many messages of each type came."""
-
-    async def send() -> None:
-        with suppress(ConnectionClosed):
-            for message in first:
-                await socket.send(message)
-            started_s = time.monotonic()
-            for start in range(0, len(audio), FRAME_BYTES):
-                await asyncio.sleep(started_s + start / BYTES_PER_S - time.monotonic())
-                await socket.send(audio[start : start + FRAME_BYTES])
-            await socket.send('{"type": "end"}')
-
-    counts: Counter[str] = Counter()
     socket = await connect(f"{daemon.url}?language=en&{query}", proxy=None, ping_interval=None)
-    sending = asyncio.create_task(send())
-    try:
-        with suppress(ConnectionClosed):
-            async for message in socket:
-                counts[json.loads(message)["type"]] += 1
-    finally:
-        sending.cancel()
-        socket.transport.abort()
-    return counts
+    with suppress(ConnectionClosed):
+        for message in first:
+            await socket.send(message)
+    return Counter(event["type"] for _, event in await play(socket, audio, FRAME_S))
 
 
 async def crowd(count: int, query: str, audio: bytes, daemon: LocalDaemon) -> None:
@@ -81,10 +61,10 @@ async def uploads(audio: bytes, daemon: LocalDaemon) -> None:
 
 async def many_terms(audio: bytes, daemon: LocalDaemon) -> None:
     """36 short streams, three at a time, each with 500 terms of its own."""
-    probability = random.Random(0)
+    generator = random.Random(0)
 
     def terms() -> list[str]:
-        names = ["".join(probability.choices(string.ascii_lowercase, k=12)).title() for _ in range(1_000)]
+        names = ["".join(generator.choices(string.ascii_lowercase, k=12)).title() for _ in range(1_000)]
         return [json.dumps({"type": "terms", "terms": [" ".join(names[at : at + 2]) for at in range(0, 1_000, 2)]})]
 
     for _ in range(12):
@@ -111,14 +91,12 @@ async def beside(neighbour: Neighbour, daemon: LocalDaemon, audio: bytes) -> Cou
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("manifest", type=Path)
-    parser.add_argument("--model", default="base")
+    parser = parser_for(__doc__)
     parser.add_argument("--refine", default="small", help="the second pass's model, or '' for none")
     parser.add_argument("--seconds", type=int, default=45, help="of speech beside each neighbour")
     parser.add_argument("--only", action="append", metavar="NAME", help="a neighbour, as the report names it")
     arguments = parser.parse_args()
-    recording = (read_manifest(arguments.manifest)[0].samples().clip(-1, 1) * 32_767).astype("<i2").tobytes()
+    recording = pcm(read_manifest(arguments.manifest)[0].samples())
     audio, sentence = recording[: arguments.seconds * BYTES_PER_S], recording[BYTES_PER_S : 3 * BYTES_PER_S]
     with TemporaryDirectory() as folder:
         neighbours: dict[str, Neighbour] = {

@@ -6,17 +6,15 @@ The manifest's recordings are spoken in real time into a room, once undisturbed 
 seeded moments and started again. The script exits with 1 if the rooms differ by over one word for every four cuts.
 """
 
-import argparse
 import asyncio
 import random
-import socket
 import sys
 import time
 from contextlib import AsyncExitStack
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from playing import free_port, paced, parser_for
 from rapidfuzz.distance import Levenshtein
 
 import streamd
@@ -26,14 +24,13 @@ from streamd.measure.manifest import read_manifest
 from streamd.measure.scoring import units
 from streamd.measure.scrape import http_get
 
-FRAME_SAMPLES = SAMPLE_RATE // 25
+FRAME_S = 0.04
 SECONDS_PER_CUT = 12
 CUTS_PER_WORD = 4
 
 
 async def room_words(samples: np.ndarray, model: str, moments_s: list[float], signal: str) -> list[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        arguments = ["--model", model, "--port", str(probe.getsockname()[1])]
+    arguments = ["--model", model, "--port", str(free_port())]
     async with AsyncExitStack() as stack:
         variables = {"STREAMD_DATA_DIR": stack.enter_context(TemporaryDirectory())}
 
@@ -41,9 +38,7 @@ async def room_words(samples: np.ndarray, model: str, moments_s: list[float], si
             return await stack.enter_async_context(local_daemon(arguments, variables))
 
         async def speak() -> None:
-            for first in range(0, len(samples), FRAME_SAMPLES):
-                await asyncio.sleep(started_s + first / SAMPLE_RATE - time.monotonic())
-                await stream.send(samples[first : first + FRAME_SAMPLES].tobytes())
+            await paced(stream.send, samples.tobytes(), FRAME_S, samples.itemsize * SAMPLE_RATE)
             await stream.end()
 
         async def listen() -> None:
@@ -63,17 +58,15 @@ async def room_words(samples: np.ndarray, model: str, moments_s: list[float], si
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("manifest", type=Path)
-    parser.add_argument("--model", default="base")
+    parser = parser_for(__doc__)
     parser.add_argument("--cuts", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kill", action="store_true", help="send SIGKILL in place of SIGTERM")
     arguments = parser.parse_args()
     speech = np.concatenate([item.samples() for item in read_manifest(arguments.manifest)])
     samples = np.resize(speech, (arguments.cuts + 1) * SECONDS_PER_CUT * SAMPLE_RATE)
-    probability = random.Random(arguments.seed)
-    moments_s = [SECONDS_PER_CUT * (cut + probability.uniform(0.5, 1)) for cut in range(arguments.cuts)]
+    generator = random.Random(arguments.seed)
+    moments_s = [SECONDS_PER_CUT * (cut + generator.uniform(0.5, 1)) for cut in range(arguments.cuts)]
     signal = "kill" if arguments.kill else "terminate"
     calm, cut = await asyncio.gather(*(room_words(samples, arguments.model, each, signal) for each in ([], moments_s)))
     for change in Levenshtein.opcodes(calm, cut):

@@ -8,9 +8,7 @@ The manifest's shortest recordings of over 1.5 s are sent in real time, in Home 
 followed by the 0.7 s of quiet after which Home Assistant stops by default, and with `audio-stop` straight after it.
 """
 
-import argparse
 import asyncio
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -19,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from peers import ENVIRONMENT, Peers
+from playing import free_port, paced, parser_for, pcm
 from rapidfuzz.distance import Levenshtein
 from wyoming.asr import Transcribe, Transcript
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
@@ -31,15 +30,10 @@ from streamd.measure.manifest import read_manifest
 from streamd.measure.scoring import units
 from streamd.runtime.cores import usable_cores
 
-CHUNK_SAMPLES = 320
+FRAME_S = 0.02
 SHORTEST_S = 1.5
 QUIET_S = (0.7, 0.0)
 SPEECH_LEVEL = 0.05  # This is a share of the recording's peak.
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 async def describe(port: int) -> Info:
@@ -54,16 +48,12 @@ async def describe(port: int) -> Info:
 
 
 async def utter(port: int, samples: np.ndarray, language: str) -> tuple[float, str]:
-    audio = (samples.clip(-1, 1) * 32_767).astype("<i2")
     async with AsyncTcpClient("127.0.0.1", port) as client:
         await client.write_event(Transcribe(language=language).event())
         await client.write_event(AudioStart(SAMPLE_RATE, 2, 1).event())
-        started = time.monotonic()
-        for first in range(0, len(audio), CHUNK_SAMPLES):
-            await asyncio.sleep(started + (first + CHUNK_SAMPLES) / SAMPLE_RATE - time.monotonic())
-            await client.write_event(
-                AudioChunk(SAMPLE_RATE, 2, 1, audio[first : first + CHUNK_SAMPLES].tobytes()).event()
-            )
+        await paced(
+            lambda frame: client.write_event(AudioChunk(SAMPLE_RATE, 2, 1, frame).event()), pcm(samples), FRAME_S
+        )
         stopped = time.monotonic()
         await client.write_event(AudioStop().event())
         text = Transcript.from_event(await client.read_event()).text
@@ -77,10 +67,8 @@ def up_to_last_sound(samples: np.ndarray) -> np.ndarray:
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("manifest", type=Path)
+    parser = parser_for(__doc__, "openai/whisper-base")
     parser.add_argument("--environment", type=Path, default=ENVIRONMENT)
-    parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--count", type=int, default=8)
     arguments = parser.parse_args()
     clips = [(up_to_last_sound(item.samples()), item) for item in read_manifest(arguments.manifest)]

@@ -27,7 +27,6 @@ SECTIONS = {
     "delay": [
         "scripts/benchmarks/peers.py live aligned.jsonl --streams 1,6,24,36,50,58 --peer-streams 1 "
         "--seconds 90 --plot delay.png",
-        "scripts/benchmarks/measure.py flush aligned.jsonl",
     ],
     "sizes": [
         f"streamd soak {LIVE} --model small --duration 90s",
@@ -50,7 +49,6 @@ SECTIONS = {
         "scripts/benchmarks/check_isolation.py aligned.jsonl --whole-upload",
         "scripts/benchmarks/check_neighbours.py real.jsonl --seconds 40",
         "scripts/benchmarks/check_restarts.py longform.jsonl",
-        "scripts/benchmarks/measure.py vanish aligned.jsonl",
         "scripts/benchmarks/measure_rooms.py",
         "scripts/benchmarks/check_wyoming.py clean.jsonl",
     ],

@@ -18,8 +18,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
+from playing import play
 from services import free_port, redis_server
-from support import RATE, cut, pcm, speech
+from support import RATE, pcm, speech
 from talks import correct, fetch, final, join, next_of, node, speak, watch
 
 from streamd.measure.local_daemon import local_daemon
@@ -60,20 +61,9 @@ async def fill(folder, count):
 
 async def partial_delays(daemon, room):
     """Seconds from a piece of audio's being sent to the partial that covers it, for 20 s of speech in real time."""
-
-    async def send():
-        for index, frame in enumerate(cut(pcm(speech("story")[: 20 * RATE]), int(2 * RATE * FRAME_S))):
-            await asyncio.sleep(started + (index + 1) * FRAME_S - time.monotonic())
-            await speaker.send(frame)
-        await speaker.send('{"type": "end"}')
-
     async with join(daemon, room, "language=en") as speaker:
-        started, delays = time.monotonic(), []
-        sending = asyncio.create_task(send())
-        async for message in speaker:
-            if "audio_end" in (event := json.loads(message)):
-                delays.append(time.monotonic() - started - event["audio_end"])
-        await sending
+        events = await play(speaker, pcm(speech("story")[: 20 * RATE]), FRAME_S)
+    delays = [at_s - event["audio_end"] for at_s, event in events if "audio_end" in event]
     return "median {:.3f} s, 95th percentile {:.3f} s, worst {:.3f} s".format(*np.percentile(delays, [50, 95, 100]))
 
 

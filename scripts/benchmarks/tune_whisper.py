@@ -6,17 +6,14 @@ Steps take no time on the simulated clock, so the counts do not depend on the ma
 
 import argparse
 import dataclasses
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
 from streamd.engine.loading import Loaded, load
-from streamd.events import Final, Partial
+from streamd.measure.evaluation import evaluate
 from streamd.measure.manifest import Item, read_manifest
-from streamd.measure.replay import replay
-from streamd.measure.scoring import Tally, Viewing
 
 
 class Counted:
@@ -53,23 +50,14 @@ def retuned(loaded: Loaded, changed: dict[str, float]) -> Loaded:
 
 
 def measure(loaded: Loaded, settings: Settings, items: Sequence[Item], *, live: bool, show: bool) -> str:
-    tally, audio_s, started_s = Tally(), 0.0, time.process_time()
-    for item in items:
-        samples, viewing, language = item.samples(), Viewing(), item.language or "en"
-        for at_s, event in replay(loaded, settings, samples, language, partials=live, timed=False):
-            if isinstance(event, Partial):
-                viewing.partial(at_s, event.text, event.stable)
-            elif isinstance(event, Final):
-                viewing.final(at_s, event.text)
-        tally.add(viewing, item.text, language, item.words if live else None)
-        audio_s += len(samples) / SAMPLE_RATE
-        if show:
-            print(f"  {item.audio.name}: {viewing.text}")
-    counted, figures = loaded.model.backend, tally.summary()
+    figures, transcripts = evaluate(loaded, settings, items, partials=live, language=None, timed=False)
+    for each in transcripts if show else ():
+        print(f"  {Path(each['audio']).name}: {each['text']}")
+    counted, audio_s = loaded.model.backend, figures["audio_s"]
     line = (
-        f"{tally.errors} errors in {tally.reference_units} words; for each second, "
+        f"{figures['errors']} errors in {figures['reference_words']} words; for each second, "
         f"{counted.encoder_rows / audio_s:.0f} encoder rows, {counted.decoder_calls / audio_s:.1f} decoder calls "
-        f"and {(time.process_time() - started_s) / audio_s:.2f} s of CPU"
+        f"and {figures['cpu_per_audio_s']:.2f} s of CPU"
     )
     return f"{line}; shown {figures['shown_s']}, fixed {figures['fixed_s']}" if figures["shown_s"] else line
 
@@ -88,7 +76,7 @@ def main() -> None:
     if arguments.longest:
         items = [item for item in items if len(item.samples()) <= arguments.longest * SAMPLE_RATE]
     cadence = {"update_ms": arguments.live} if arguments.live else {}
-    settings = Settings(model=arguments.model, max_streams=1, **cadence)
+    settings = Settings(model=arguments.model, language="en", max_streams=1, **cadence)
     loaded = load(settings)
     for changed in [{}, *arguments.trials]:
         result = measure(retuned(loaded, changed), settings, items, live=bool(arguments.live), show=arguments.show)
