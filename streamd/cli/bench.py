@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from tqdm import tqdm
@@ -11,9 +11,6 @@ from streamd.cli.options import settings_from, shared_options, update_option
 from streamd.cli.tables import print_rows
 from streamd.config import Settings
 from streamd.measure import SAMPLE_MANIFEST
-
-if TYPE_CHECKING:
-    from streamd.measure.manifest import Item
 
 
 def _sizes(text: str) -> list[int]:
@@ -36,14 +33,13 @@ def command(manifest: Path, seconds: int, streams: list[int] | None, kind: str, 
     With --model scripted, time the engine alone, by default with 10, 100 and 1,000 streams.
     """
     from streamd.measure.engine_cost import STREAMS, engine_cost_s
-    from streamd.measure.manifest import read_manifest
     from streamd.models.families import built_in
 
     settings = settings_from(flags)
     if built_in(settings.model):
         figures: dict[str, Any] = {"engine": {size: engine_cost_s(size) for size in streams or STREAMS}}
     else:
-        figures = _measure(settings, read_manifest(manifest), seconds, streams)
+        figures = _measure(settings, manifest, seconds, streams)
         figures["engine"] = {STREAMS[0]: engine_cost_s(STREAMS[0])}
     if kind == "json":
         click.echo(json.dumps(figures))
@@ -54,17 +50,19 @@ def command(manifest: Path, seconds: int, streams: list[int] | None, kind: str, 
     print_rows([["streams", "ms"], *([size, f"{1000 * each:.2f}"] for size, each in figures["engine"].items())])
 
 
-def _measure(settings: Settings, items: list["Item"], seconds: int, sizes: list[int] | None) -> dict[str, Any]:
+def _measure(settings: Settings, manifest: Path, seconds: int, sizes: list[int] | None) -> dict[str, Any]:
     import numpy as np
 
     from streamd.audio import SAMPLE_RATE
     from streamd.engine.loading import load
     from streamd.measure import bench
+    from streamd.measure.manifest import read_manifest
     from streamd.models.diagnostics import Benchmark
     from streamd.models.families import family_in
     from streamd.models.hub import fetch
     from streamd.models.vad.detector import BLOCK_SAMPLES
 
+    items = read_manifest(manifest)
     sizes = sizes or [*family_in(fetch(settings.model)).batch_sizes]
     threads, samples = settings.threads or 1, np.zeros(0, np.float32)
     loaded = load(settings.model_copy(update={"threads": threads, "max_streams": max(sizes)}), bench.TimedSession, 1)

@@ -108,9 +108,10 @@ def _advice(loaded: "Loaded", settings: Settings) -> Iterator[Finding]:
     from streamd.measure.advice import advise
 
     if advice := advise(loaded, settings):
-        live = f"--model {_either(advice.live)}" if advice.live else "no Whisper is quick here"
-        refine = f"; behind this model, --refine {_either(advice.refine)}" if advice.refine else ""
-        yield "ok" if advice.live else "note", "one speaker", f"{live}{refine} (an estimate)"
+        live, refine = advice
+        first = f"--model {_either(live)}" if live else "no Whisper is quick here"
+        second = f"; behind this model, --refine {_either(refine)}" if refine else ""
+        yield "ok" if live else "note", "one speaker", f"{first}{second} (an estimate)"
 
 
 def _either(names: list[str]) -> str:

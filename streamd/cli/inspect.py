@@ -1,7 +1,6 @@
 """`streamd inspect`"""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -27,7 +26,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     from streamd.audio import SAMPLE_RATE
     from streamd.audio.containers import Recording
     from streamd.engine.loading import load
-    from streamd.measure.inspection import SPEECH_PROBABILITY, inspect, save_audio, save_picture
+    from streamd.measure.inspection import SPEECH_PROBABILITY, as_png, as_wav, inspect
     from streamd.models.vad.detector import BLOCK_SAMPLES
 
     settings, status = for_one_stream(settings_from(flags)), 0
@@ -51,10 +50,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     check_writable(picture)
     check_writable(audio)
     found = inspect(load(settings), settings, samples)
-    with TemporaryDirectory() as folder:
-        save_picture(found, drawn := Path(folder, "heard.png"), start)
-        save_audio(found, rebuilt := Path(folder, "heard.wav"))
-        png, wav = drawn.read_bytes(), rebuilt.read_bytes()
+    png, wav = as_png(found, start), as_wav(found)
     if status:
         picture, audio = save_part(picture, png), save_part(audio, wav)
     else:

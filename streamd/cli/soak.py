@@ -21,9 +21,8 @@ from streamd.cli.tables import print_rows
 from streamd.config import Settings
 from streamd.errors import StreamdError
 from streamd.measure import SAMPLE_MANIFEST
-from streamd.measure.soak.capacity import MAX_STREAMS
 from streamd.measure.soak.dialects import DIALECTS, Dialect
-from streamd.measure.soak.plan import Limits, Plan
+from streamd.measure.soak.plan import MAX_STREAMS, Limits, Plan
 from streamd.urls import socket_url
 
 if TYPE_CHECKING:
@@ -97,6 +96,7 @@ def command(
 
     Exits 0 for a pass, 1 for a missed limit, and 2 if it could not run or the run was not valid.
     """
+    from streamd.measure.soak.call import Destination
     from streamd.measure.soak.context import context
     from streamd.measure.soak.trials import Soak
 
@@ -117,7 +117,8 @@ def command(
         clips = _clips(manifest, settings)
         circumstances = context(manifest, clips, protocol, None if url else settings)
         metrics_token = settings.metrics_token.get_secret_value() if settings.metrics_token else None
-        soak = Soak(url, arguments, dialect, settings.secret, metrics_token, revisions, clips, limits, _progress)
+        target = Destination(url or "", dialect, settings.secret, metrics_token)
+        soak = Soak(target, arguments, revisions, clips, limits, _progress)
         result = asyncio.run(soak.search(plan, partial(click.echo, err=True)) if search else soak.trial(plan))
         _publish(circumstances | result, kind, report)
     except BrokenPipeError:

@@ -1,7 +1,6 @@
 """Which sizes of model this machine can carry for one speaker, from the time that the loaded one takes."""
 
 import time
-from dataclasses import dataclass
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
@@ -15,16 +14,11 @@ _QUICK_LOAD = 0.5  # A model that needs more of real time than this shows its wo
 _STEADY_LOAD = 0.75  # Models that need more than this together leave no room for a slow spell.
 
 
-@dataclass(frozen=True)
-class Advice:
-    """Each list runs from the least accurate size to the most."""
+def advise(loaded: Loaded, settings: Settings) -> tuple[list[str], list[str]] | None:
+    """The sizes that would do as `--model`, and as `--refine` behind the loaded model, from the least accurate up.
 
-    live: list[str]  # These would do as `--model`.
-    refine: list[str]  # These would do as `--refine` behind the loaded model.
-
-
-def advise(loaded: Loaded, settings: Settings) -> Advice | None:
-    """None for a family that has no other sizes. None of them is downloaded."""
+    None for a family that has no other sizes. None of them is downloaded.
+    """
     if not (costs := loaded.model.diagnostics().relative_costs()):
         return None
     samples = read_manifest(SAMPLE_MANIFEST)[0].samples()
@@ -33,7 +27,5 @@ def advise(loaded: Loaded, settings: Settings) -> Advice | None:
     own_load = (time.perf_counter() - started_s) * SAMPLE_RATE / len(samples)
     loads = {name: own_load * cost for name, cost in costs.items()}
     spare = _STEADY_LOAD - own_load * _LIVE_OVER_FILE
-    return Advice(
-        [name for name, load in loads.items() if load * _LIVE_OVER_FILE <= _QUICK_LOAD],
-        [name for name, load in loads.items() if own_load < load <= spare],
-    )
+    live = [name for name, load in loads.items() if load * _LIVE_OVER_FILE <= _QUICK_LOAD]
+    return live, [name for name, load in loads.items() if own_load < load <= spare]

@@ -1,9 +1,9 @@
 """What the model hears: its features, where the voice detector found speech, and the audio rebuilt from the STFT."""
 
+import io
 import warnings
 import wave
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -55,13 +55,14 @@ def inspect(loaded: Loaded, settings: Settings, samples: Floats) -> Inspection:
     )
 
 
-def save_audio(inspection: Inspection, path: Path) -> None:
-    with path.open("wb") as raw, wave.open(raw, "wb") as file:
+def as_wav(inspection: Inspection) -> bytes:
+    with wave.open(out := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
         file.writeframes((inspection.rebuilt * 32768).round().clip(-32768, 32767).astype("<i2").tobytes())
+    return out.getvalue()
 
 
-def save_picture(inspection: Inspection, path: Path, start_s: float) -> None:
+def as_png(inspection: Inspection, start_s: float) -> bytes:
     """Ten seconds a row: features, a green bar under speech, and each word over its start."""
     frames, bins = _ROW_S * SAMPLE_RATE // HOP_SAMPLES, inspection.features.shape[1]
     rows, peak = -(-len(inspection.features) // frames), float(inspection.features.max())
@@ -83,4 +84,5 @@ def save_picture(inspection: Inspection, path: Path, start_s: float) -> None:
         axes.set(xlim=(left_s, left_s + _ROW_S), ylim=(-0.09 * bins, 1.27 * bins), yticks=[0, bins], ylabel="mel bin")
     figure.supxlabel("seconds")
     with warnings.catch_warnings(action="ignore"):  # Matplotlib warns of every script that its font lacks.
-        figure.savefig(path)
+        figure.savefig(out := io.BytesIO(), format="png")
+    return out.getvalue()

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
-from typing import IO, Literal, Protocol
+from typing import IO, Literal
 
 from streamd.events import Final, Revision
 from streamd.text.channels import channel_name
@@ -15,19 +15,9 @@ Format = Literal["text", "json", "srt", "vtt", "md"]
 SUFFIXES: dict[Format, str] = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "md": ".md"}
 
 
-class _Format(Protocol):
-    """Gives one file in parts: `header`, then `add` for each final in turn, then `close`."""
-
-    header: str
-
-    def add(self, final: Final | Revision) -> str: ...
-
-    def add_hole(self, missing: Missing) -> str: ...
-
-    def close(self) -> str: ...
-
-
 class _LineFormat:
+    """Like every format, it gives one file in parts: `header`, then `add` for each final in turn, then `close`."""
+
     header = ""
 
     def add(self, final: Final | Revision) -> str:
@@ -66,7 +56,7 @@ class _Json:
         return f']{holes}, "text": {json.dumps(joined(self._texts), ensure_ascii=False)}}}\n'
 
 
-def _writer(kind: Format, name: str, label: str) -> _Format:
+def _writer(kind: Format, name: str, label: str) -> _LineFormat | _Json | Paragraphs | Subtitles:
     match kind:
         case "text":
             return _LineFormat()

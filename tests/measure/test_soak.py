@@ -17,11 +17,11 @@ from websockets.asyncio.server import serve
 from streamd.measure.manifest import read_manifest
 from streamd.measure.soak import trends
 from streamd.measure.soak.call import Destination
-from streamd.measure.soak.capacity import MAX_STREAMS, find_capacity
 from streamd.measure.soak.dialects import DIALECTS
-from streamd.measure.soak.plan import LONG_RUN_S, Limits, Plan
+from streamd.measure.soak.plan import LONG_RUN_S, MAX_STREAMS, Limits, Plan
 from streamd.measure.soak.playlist import Clip, Playlist
 from streamd.measure.soak.run import run_plan
+from streamd.measure.soak.trials import find_capacity
 from streamd.measure.soak.verdict import judge, summarise
 from streamd.models.scripted import WORDS, voice
 from streamd.models.vad.detector import Vad, find_silero

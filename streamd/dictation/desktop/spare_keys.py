@@ -46,7 +46,7 @@ class SpareKeys:
         else:
             return None
         # The symbol is given twice, because X takes a key's only letter for its lower case.
-        _change_layout(self._display, f"keycode {key} = {symbol:#x} {symbol:#x}\n")
+        run("xmodmap", "-display", self._display, "-", given=f"keycode {key} = {symbol:#x} {symbol:#x}\n")
         self._lent[symbol] = key
         return key
 
@@ -58,10 +58,6 @@ def _read_layout(display: str) -> dict[int, set[int]]:
         int(key): {int(symbol, 16) for symbol in re.findall(r"(0x[0-9a-f]+) \(", symbols)} - {0}
         for key, symbols in re.findall(r"^ *(\d+) *\t(.*)$", table, re.MULTILINE)
     }
-
-
-def _change_layout(display: str, changes: str) -> None:
-    run("xmodmap", "-display", display, "-", given=changes)
 
 
 def _forget_changed(lent: dict[int, int], layout: dict[int, set[int]]) -> None:
@@ -76,4 +72,4 @@ def _give_back(display: str, lent: dict[int, int]) -> None:
         return
     with suppress(DeviceError):  # The desktop may have closed first.
         _forget_changed(lent, _read_layout(display))
-        _change_layout(display, "".join(f"keycode {key} =\n" for key in lent.values()))
+        run("xmodmap", "-display", display, "-", given="".join(f"keycode {key} =\n" for key in lent.values()))

@@ -1,6 +1,5 @@
 """The table of spoken commands, and the evidence that tells a command from the same words in a sentence."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -82,21 +81,19 @@ def _meant(phrase: str, meaning: str) -> Command:
     )
 
 
-def command_table(words: Mapping[str, str], *, marks: bool) -> dict[str, Command]:
-    """What to say for each command. The user's `words` add to the English ones, and an empty meaning removes one."""
+def commands_in_force(settings: DictationSettings) -> dict[str, Command]:
+    """What to say for each command. The user's words add to the English ones, and an empty meaning removes one.
+
+    Raises `SettingsError` for a bad entry in the user's table, whether or not commands are obeyed.
+    """
     meanings = {name: name for name in COMMANDS} | _OTHER_NAMES
-    for phrase, meaning in words.items():
+    for phrase, meaning in settings.command_words.items():
         meanings.pop(phrase.lower(), None)
         meanings[phrase] = meaning.strip()
     table = {phrase: _meant(phrase, meaning) for phrase, meaning in meanings.items() if meaning}
-    return {phrase: command for phrase, command in table.items() if marks or command.action not in MARKS}
-
-
-def commands_in_force(settings: DictationSettings) -> dict[str, Command]:
-    """Raises `SettingsError` for a bad entry in the user's table, whether or not commands are obeyed."""
-    spoken = settings.punctuation == "spoken"
-    table = command_table(settings.command_words, marks=spoken)
-    return table if spoken or settings.commands else {}
+    if settings.punctuation == "spoken":
+        return table
+    return {phrase: command for phrase, command in table.items() if settings.commands and command.action not in MARKS}
 
 
 class Before(Enum):

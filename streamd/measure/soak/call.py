@@ -200,9 +200,6 @@ class Call:
             reached_s = max(reached_s, end_s)
         return max(self.gaps_s, float(lost_s))
 
-    def revised_text(self) -> str:
-        return " ".join(text for _, text in self.finals.values())
-
     def viewing(self) -> Viewing:
         viewing = Viewing()
         for at_s, text, stable in self.shown:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+MAX_STREAMS = 4_096
 LONG_RUN_S = 1_800
 """A shorter run is too noisy to show a trend, so it is judged on drift and memory only when limits are given."""
 

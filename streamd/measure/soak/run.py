@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -73,8 +73,8 @@ async def _play(
     gc.collect()
     gc.freeze()  # A collection that walked all the imported modules would put the schedule behind.
     run = Run(plan)
-    jobs = [_pulse(run, show), _sample(run, target), *(_upload(run, each) for each in uploaders)]
-    helpers = [asyncio.create_task(job) for job in jobs]
+    uploading = [asyncio.wait_for(each(run.uploads), plan.duration_s) for each in uploaders]
+    helpers = [asyncio.create_task(each) for each in (_pulse(run, show), _sample(run, target), *uploading)]
     seats = [asyncio.create_task(_seat(run, target, clips, seat)) for seat in range(plan.streams + plan.deaf)]
     try:
         await asyncio.gather(*seats)
@@ -86,17 +86,6 @@ async def _play(
     return run
 
 
-async def _upload(run: Run, client: Uploader) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(client.run(run.uploads.append), run.plan.duration_s)
-
-
-def _manner(plan: Plan, seat: int, random: np.random.Generator) -> Manner:
-    if seat >= plan.streams:
-        return "deaf"
-    return "drops" if random.random() < plan.drops else "polite"
-
-
 async def _seat(run: Run, target: Destination, clips: Sequence[Clip], seat: int) -> None:
     plan, random, first = run.plan, np.random.default_rng([run.plan.seed, seat]), seat
     await asyncio.sleep(seat * _STAGGER_S % min(_LONGEST_STAGGER_S, plan.duration_s / 4))
@@ -104,9 +93,9 @@ async def _seat(run: Run, target: Destination, clips: Sequence[Clip], seat: int)
     left_s = plan.duration_s
     while True:
         life_s = plan.churn_s * random.uniform(0.5, 1.5) if plan.churn_s else left_s
-        manner = _manner(plan, seat, random)
-        if manner == "drops":
-            life_s *= random.uniform(0.2, 1)
+        manner: Manner = "polite" if seat < plan.streams else "deaf"
+        if manner == "polite" and random.random() < plan.drops:
+            manner, life_s = "drops", life_s * random.uniform(0.2, 1)
         frames = max(1, round(min(life_s, left_s) / FRAME_S))
         call = Call(Playlist(clips, first, frames, round(plan.silence_s / FRAME_S)), plan, manner, random)
         run.calls.append(call)

@@ -1,13 +1,9 @@
 """What a daemon's metrics say about it. Another kind of server has none, and is measured all the same."""
 
 import asyncio
-from http import HTTPStatus
-from http.client import HTTPException
-
-from prometheus_client.parser import text_string_to_metric_families
 
 from streamd.errors import ServerError
-from streamd.measure.scrape import http_get, scrape
+from streamd.measure.scrape import metric_samples, scrape
 from streamd.measure.soak.call import Destination
 
 _SECOND_PASS = "streamd_second_pass"
@@ -22,12 +18,8 @@ async def metrics_of(target: Destination) -> dict[str, float]:
 
 async def server_facts(target: Destination) -> dict[str, str]:
     """The labels of `streamd_info`, such as the version and the models."""
-    try:
-        status, body = await http_get(target.url, "/metrics", target.metrics_token or target.token)
-        families = list(text_string_to_metric_families(body)) if status == HTTPStatus.OK else []
-    except (OSError, HTTPException, ValueError):
-        return {}
-    return next((each.labels for family in families for each in family.samples if each.name == "streamd_info"), {})
+    samples = await metric_samples(target.url, target.metrics_token or target.token)
+    return next((each.labels for each in samples if each.name == "streamd_info"), {})
 
 
 async def await_second_pass(target: Destination) -> None:

@@ -1,6 +1,6 @@
 """A soak from end to end: find or start the server, run a plan against it, and judge the run."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
@@ -8,9 +8,7 @@ from urllib.parse import urlsplit
 from streamd.errors import StreamdError
 from streamd.measure.local_daemon import local_daemon
 from streamd.measure.soak.call import Destination
-from streamd.measure.soak.capacity import find_capacity
-from streamd.measure.soak.dialects import Dialect
-from streamd.measure.soak.plan import Limits, Plan
+from streamd.measure.soak.plan import MAX_STREAMS, Limits, Plan
 from streamd.measure.soak.playlist import Clip
 from streamd.measure.soak.run import Run, run_plan
 from streamd.measure.soak.server import await_second_pass, server_facts
@@ -22,18 +20,29 @@ _ATTEMPTS = 2  # A trial that is not valid is repeated once.
 _REVISION_DRAIN_S = 90  # A second pass may hold a segment for a minute before it gives it up.
 
 
+async def find_capacity(holds: Callable[[int], Awaitable[bool]], first: int) -> int:
+    """Doubles from `first` until a trial fails, then halves the gap. 0 if not even one stream holds."""
+    held, failed, streams = 0, None, first
+    while failed is None or failed - held > max(1, held // 50):
+        if await holds(streams):
+            held = streams
+        else:
+            failed = streams
+        if held == MAX_STREAMS:
+            break
+        streams = min(2 * held, MAX_STREAMS) if failed is None else (held + failed) // 2
+    return held
+
+
 @dataclass(frozen=True)
 class Soak:
-    """Without a `url`, each trial starts a daemon with `serve_arguments`.
+    """If `target` has no URL, each trial starts a daemon with `serve_arguments`.
 
     `revisions` is None to ask for them if the server has a second pass. `progress` gives what shows a running plan.
     """
 
-    url: str | None
+    target: Destination
     serve_arguments: Sequence[str]
-    dialect: Dialect
-    token: str | None
-    metrics_token: str | None
     revisions: bool | None
     clips: Sequence[Clip]
     limits: Limits
@@ -41,23 +50,18 @@ class Soak:
 
     @asynccontextmanager
     async def _server(self) -> AsyncIterator[Destination]:
-        if self.url:
-            yield Destination(self.url, self.dialect, self.token, self.metrics_token)
+        if self.target.url:
+            yield self.target
             return
         async with local_daemon(self.serve_arguments) as daemon:
-            address = urlsplit(daemon.url)._replace(path="").geturl()
-            url = socket_url(address, self.dialect.path, self.dialect.parameters)
-            yield Destination(url, self.dialect, self.token, self.metrics_token)
-
-    def _wants_revisions(self, facts: Mapping[str, str]) -> bool:
-        if self.revisions is None:
-            return self.dialect.has_revisions and bool(facts.get("refine_model"))
-        return self.revisions
+            address, dialect = urlsplit(daemon.url)._replace(path="").geturl(), self.target.dialect
+            yield replace(self.target, url=socket_url(address, dialect.path, dialect.parameters))
 
     async def trial(self, plan: Plan) -> Figures:
         async with self._server() as target:
             facts = await server_facts(target)
-            if self._wants_revisions(facts):
+            is_offered = target.dialect.has_revisions and facts.get("refine_model")
+            if is_offered if self.revisions is None else self.revisions:
                 await await_second_pass(target)
                 plan = replace(plan, revisions=True, drain_s=_REVISION_DRAIN_S)
                 target = replace(target, url=socket_url(target.url, parameters={"revisions": "true"}))

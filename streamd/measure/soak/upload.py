@@ -4,10 +4,10 @@ import asyncio
 import tempfile
 import time
 import wave
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import IO
+from functools import partial
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
@@ -32,27 +32,18 @@ class Upload:
     lasted_s: float = 0.0
 
 
-@dataclass(frozen=True)
-class Uploader:
-    """`file` is a WAV file of `script`, and `fields` are the rest of the form."""
+Uploader = Callable[[list[Upload]], Awaitable[None]]
+"""It uploads until it is cancelled, and adds each upload to the list as it begins."""
 
-    client: httpx.AsyncClient
-    script: Playlist
-    file: IO[bytes]
-    fields: dict[str, str]
 
-    async def run(self, record: Callable[[Upload], None]) -> None:
-        """Until it is cancelled. Each upload is recorded as it begins."""
-        while True:
-            record(upload := Upload(self.script))
-            await self._send(upload)
-            if upload.outcome != "done":
-                await asyncio.sleep(RETRY_S)
-
-    async def _send(self, upload: Upload) -> None:
+async def _keep_uploading(
+    post: Callable[[], Awaitable[httpx.Response]], script: Playlist, uploads: list[Upload]
+) -> None:
+    while True:
+        uploads.append(upload := Upload(script))
         began_s = time.monotonic()
         try:
-            response = await self.client.post(_PATH, data=self.fields, files={"file": ("soak.wav", self.file)})
+            response = await post()
             if response.is_success:
                 upload.text, upload.outcome = str(response.json()["text"]), "done"
             else:
@@ -63,6 +54,8 @@ class Uploader:
         except (ValueError, LookupError, TypeError):
             upload.outcome, upload.reason = "failed", "the answer to an upload was not JSON with a text"
         upload.lasted_s = time.monotonic() - began_s
+        if upload.outcome != "done":
+            await asyncio.sleep(RETRY_S)
 
 
 @asynccontextmanager
@@ -87,4 +80,5 @@ async def uploader(target: Destination, script: Playlist) -> AsyncIterator[Uploa
                 wav.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
                 for frame in script.audio():
                     wav.writeframesraw(frame)
-            yield Uploader(client, script, file, fields)
+            post = partial(client.post, _PATH, data=fields, files={"file": ("soak.wav", file)})
+            yield partial(_keep_uploading, post, script)

@@ -31,9 +31,7 @@ def _outcomes(attempts: Sequence[Call | Upload]) -> dict[str, int]:
 def _errors(transcripts: Iterable[tuple[Playlist, str]]) -> Figures:
     tally = Tally()
     for script, text in transcripts:
-        viewing = Viewing()
-        viewing.final(0, text)
-        tally.add(viewing, script.reference(text), script.language, None)
+        tally.add(Viewing([text]), script.reference(text), script.language, None)
     scores = tally.summary()
     return {name: scores[name] for name in ("errors", "reference_words", "error_rate")}
 
@@ -47,7 +45,7 @@ def _revisions(run: Run) -> Figures:
         "finals": sum(len(call.finals) for call in run.calls),
         "revised": len(timed),
         "outcomes": run.second_pass,
-        **_errors((call.script, call.revised_text()) for call in calls),
+        **_errors((call.script, " ".join(text for _, text in call.finals.values())) for call in calls),
         "delay_s": percentiles(delays_s),
         "drift": trends.drift(times_s, delays_s, run.plan.duration_s, percentile=50),
     }

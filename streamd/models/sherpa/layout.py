@@ -47,13 +47,9 @@ def _inputs(model: onnx.ModelProto) -> dict[str, tuple[list[int], np.dtype[np.ge
     }
 
 
-def _metadata(model: onnx.ModelProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in model.metadata_props}
-
-
 def read_layout(files: Files, symbols: dict[int, str]) -> Layout:
     encoder, decoder = read_graph(files.encoder), read_graph(files.decoder)
-    facts = _metadata(decoder) | _metadata(encoder)
+    facts = {entry.key: entry.value for model in (decoder, encoder) for entry in model.metadata_props}
     try:
         if facts.get("model_type") == "zipformer2" and "T" in facts and facts.get("feature") != "whisper":
             return _zipformer2(encoder, facts, symbols)

@@ -11,13 +11,16 @@ import numpy as np
 from streamd.audio import Floats
 from streamd.errors import ModelError
 from streamd.models.hub import fetch_file
-from streamd.models.vad.levelling import Leveller
 from streamd.models.vad.silero import BLOCK_SAMPLES as BLOCK_SAMPLES
 from streamd.models.vad.silero import CONTEXT_SAMPLES, MEMORY_WIDTH, load_silero
 
 log = logging.getLogger(__name__)
 
 _MUTED_BLOCKS = 64  # After this many blocks of only zeros, Silero has nothing more to learn from them.
+
+_TARGET_PEAK = 0.25
+_MAX_GAIN = 100.0
+_PEAK_DECAY = 0.99  # For each block, which makes 2.7 dB a second.
 
 _NOISE_RISE = 1.01  # The energy detector's noise floor may climb by this factor with each block.
 _LOUDEST_OVER_NOISE = 30  # It is also never further than this factor below the newest block.
@@ -29,7 +32,7 @@ _QUIETEST_RMS = 3e-5  # This is one step of 16-bit audio.
 class VadState:
     memory: Floats = field(default_factory=lambda: np.zeros((2, MEMORY_WIDTH), np.float32))
     context: Floats = field(default_factory=lambda: np.zeros(CONTEXT_SAMPLES, np.float32))
-    leveller: Leveller = field(default_factory=Leveller)
+    peak: float = 0.0
     muted_blocks: int = 0
     noise_rms: float = _QUIETEST_RMS
 
@@ -68,7 +71,7 @@ class Vad:
             return [_by_energy(state, own) for state, own in blocks]
         probabilities = [np.zeros(len(own), np.float32) for _, own in blocks]
         wanted = [_unmuted(state, own) for state, own in blocks]
-        heard = [_with_context(state, state.leveller.levelled(own)) for state, own in blocks]
+        heard = [_with_context(state, _levelled(state, own)) for state, own in blocks]
         if rows := [row for row, indices in enumerate(wanted) if indices]:
             memory = np.stack([blocks[row][0].memory for row in rows], axis=1)
             found, memory = self._silero([heard[row][wanted[row]] for row in rows], memory)
@@ -86,6 +89,16 @@ def _unmuted(state: VadState, blocks: Floats) -> list[int]:
         if state.muted_blocks < _MUTED_BLOCKS:
             indices.append(index)
     return indices
+
+
+def _levelled(state: VadState, blocks: Floats) -> Floats:
+    """Raises quiet audio, which Silero would miss. The models get the audio as it came."""
+    centred: Floats = blocks - blocks.mean(axis=1, keepdims=True)  # An offset would pass for loudness.
+    gains = np.empty((len(blocks), 1), np.float32)
+    for index, peak in enumerate(np.abs(centred).max(axis=1).tolist()):
+        state.peak = max(peak, state.peak * _PEAK_DECAY, _TARGET_PEAK / _MAX_GAIN)
+        gains[index] = min(max(_TARGET_PEAK, state.peak), 1.0) / state.peak
+    return centred * gains
 
 
 def _with_context(state: VadState, blocks: Floats) -> Floats:

@@ -7,7 +7,6 @@ recurrent layer needs the blocks in order, so where the weights can be read, a g
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -26,15 +25,11 @@ VERSION = 2  # Of our own graph, which is cached.
 _GRAPH = "all-at-once.onnx"
 
 
-class Silero(Protocol):
-    def __call__(self, blocks: Sequence[Floats], memory: Floats) -> tuple[list[Floats], Floats]:
-        """Each stream brings at least one block with its context before it, and `memory` is [2, streams, width].
+def load_silero(path: Path, cache_dir: Path | None) -> "AllAtOnce | BlockByBlock":
+    """The result is called with each stream's blocks, and returns their probabilities of speech and the new memory.
 
-        Returns each stream's probabilities of speech, and the new memory.
-        """
-
-
-def load_silero(path: Path, cache_dir: Path | None) -> Silero:
+    Each stream brings at least one block with its context before it, and the memory is [2, streams, width].
+    """
     stepwise = BlockByBlock(path)  # This refuses a file that is not Silero.
     graph = _cached_graph(path, cache_dir) if cache_dir else _own_graph(path)
     return AllAtOnce(graph) if graph else stepwise
