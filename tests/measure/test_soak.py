@@ -14,6 +14,7 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
 
+from streamd.measure.local_daemon import local_daemon
 from streamd.measure.manifest import read_manifest
 from streamd.measure.soak import trends
 from streamd.measure.soak.call import Destination
@@ -133,9 +134,10 @@ async def test_a_short_soak_of_its_own_server_with_unruly_clients(tmp_path, soak
     assert json.loads((tmp_path / "soak.json").read_text()) == result
 
 
-async def test_refusals_are_counted_and_fail_the_run(scripted_daemon, soak):
-    url = f"{scripted_daemon.url}?token=sesame"
-    result, missed = await soak(url, "--streams", "9", "--duration", "3s", "--max-p95", "1m")
+async def test_refusals_are_counted_and_fail_the_run(soak):
+    async with local_daemon(["--model", "scripted", "--max-streams", "8"]) as daemon:
+        url = f"{daemon.url}?token=sesame"
+        result, missed = await soak(url, "--streams", "9", "--duration", "3s", "--max-p95", "1m")
     assert missed == {"refused streams"}
     assert result["connections"]["done"] == 8
     assert "sesame" not in json.dumps(result)
