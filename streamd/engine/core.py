@@ -14,7 +14,8 @@ from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer
 from streamd.engine.scheduling.admission import Admission, Admittance
 from streamd.engine.scheduling.deadlines import Deadlines
-from streamd.engine.scheduling.detection import Detection, VadBatcher
+from streamd.engine.scheduling.detection import VadBatcher
+from streamd.engine.scheduling.job import Job
 from streamd.engine.scheduling.pool import ModelPool, Step
 from streamd.engine.scheduling.scheduler import SHORT
 from streamd.engine.second_pass.coordinator import Readiness, SecondPass
@@ -27,12 +28,6 @@ from streamd.engine.stream.track import Due, Need, Track
 from streamd.errors import SettingsError, StreamdError
 from streamd.events import Done, Flushed
 from streamd.models.contract import Guidance, Update
-
-Job = Detection | Step
-"""Work for a batch of streams. Only `run` happens on a thread, and it changes nothing that the core looks at.
-
-Then comes `apply`, or `fail`, which returns the streams that cannot go on. Any of them may have closed meanwhile.
-"""
 
 
 def _samples(milliseconds: int) -> int:

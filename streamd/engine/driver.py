@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any
 
 from streamd.config import Settings
-from streamd.engine.core import Core, Job
+from streamd.engine.core import Core
 from streamd.engine.loading import Loaded, load_second
 from streamd.engine.observer import Observer
+from streamd.engine.scheduling.job import Job
 from streamd.engine.second_pass.coordinator import Readiness
 from streamd.engine.stream.handle import Handle
 from streamd.engine.stream.intake import Source

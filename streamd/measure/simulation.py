@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from streamd.engine.core import Core, Job
+from streamd.engine.core import Core
+from streamd.engine.scheduling.job import Job
 from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.state import StreamState
 

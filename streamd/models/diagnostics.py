@@ -49,11 +49,11 @@ class Diagnostics:
         return {}
 
 
-def best_s(job: Callable[[], object], repeats: int) -> float:
+def best_s(work: Callable[[], object], repeats: int) -> float:
     """The least of several runs, because noise only ever adds."""
     times_s = []
     for _ in range(repeats):
         started_s = time.perf_counter()
-        job()
+        work()
         times_s.append(time.perf_counter() - started_s)
     return min(times_s)

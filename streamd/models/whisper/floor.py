@@ -52,9 +52,9 @@ def feature_times(bins: int, runtime: Runtime, samples: Floats, update_samples: 
     log_mel_of_power(g, g("Squeeze", g("ReduceSumSquare", spectra, ints(3)), ints(0, 3)), bins)
     overlapping = np.resize(samples, (1, update_samples + FRAME_SAMPLES - HOP_SAMPLES, 1))
     chunk = np.resize(samples, update_samples)
-    jobs: dict[str, Callable[[], object]] = {
+    ways: dict[str, Callable[[], object]] = {
         "fftw": partial(LogMel(bins).push, chunk),
         "onnx": partial(LogMel(bins, GraphFeatures(bins, runtime)).push, chunk),
         "runtime_stft": partial(Session(g.serialised()).run, {"signal": overlapping}),
     }
-    return {name: best_s(job, 200) for name, job in jobs.items()}
+    return {name: best_s(way, 200) for name, way in ways.items()}
