@@ -24,6 +24,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from livekit import rtc
 from livekit.agents.stt import SpeechEventType
+from livekit.agents.utils import http_context
 from livekit.plugins import deepgram, openai
 from loguru import logger
 from pipecat.frames.frames import InputAudioRawFrame, InterimTranscriptionFrame, TranscriptionFrame
@@ -153,9 +154,8 @@ async def livekit_openai_across_a_shutdown(trial: Trial) -> list[str]:
     daemons = chain([("127.0.0.1", port)], repeat((running.hostname, running.port)))
     with closing(await asyncio.start_server(relay, "127.0.0.1", 0)) as balancer:
         url = f"http://127.0.0.1:{balancer.sockets[0].getsockname()[1]}/v1"
-        async with aiohttp.ClientSession() as session:
+        async with http_context.open():
             service = openai.STT(api_key="any", base_url=url, use_realtime=True)
-            service._session = session  # Outside an agent's job it has none, and it takes no argument for one.
             async with own_daemon(trial, port):
                 stream = service.stream()
                 sending = asyncio.create_task(send())
