@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from streamd.errors import ModelError
-from streamd.models import scripted, sherpa, whisper
+from streamd.models import parakeet, scripted, sherpa, whisper
 from streamd.models.contract import Family
 
-FAMILIES = (scripted.FAMILY, sherpa.FAMILY, whisper.FAMILY)
+FAMILIES = (scripted.FAMILY, sherpa.FAMILY, whisper.FAMILY, parakeet.FAMILY)
 
 SHORT_NAMES = {name: repository for family in FAMILIES for name, repository in family.short_names.items()}
 
