@@ -13,6 +13,8 @@ from streamd.runtime.device import clear
 
 Array = NDArray[Any]
 
+MAX_GPU_ELEMENTS = 2**31 - 1  # many GPU kernels count with 32 bits
+
 
 class DeviceTensor:
     """A tensor that graphs read and write where it lies."""

@@ -9,9 +9,7 @@ from streamd.models.whisper.checkpoint import Checkpoint, Stack
 from streamd.models.whisper.requests import PAGE_CELLS, Precision
 from streamd.models.whisper.rotation import residual_rotation
 from streamd.runtime.graph import Graph, ints
-
-# Without VNNI, x86 adds pairs of byte products in 16 bits, which overflows for larger weights.
-_WEIGHT_LEVELS = 63
+from streamd.runtime.quantising import int8_product
 
 
 def pool_dtype(precision: Precision) -> type[np.floating]:
@@ -48,20 +46,11 @@ class Layers(Graph):
     def linear(self, x: str, weight: Floats, bias: Floats, *, exact: bool = False) -> str:
         """`weight` is [outputs, inputs]. An `exact` layer is never quantised."""
         y = (
-            self._int8_product(x, weight)
+            int8_product(self, x, weight)
             if self._quantised and not exact
             else self("MatMul", x, weight.T.astype(self.dtype))
         )
         return self("Add", y, bias.astype(self.dtype))
-
-    def _int8_product(self, x: str, weight: Floats) -> str:
-        """Each row has its own scale, so that a stream's result does not depend on its batch."""
-        scale = np.maximum(np.abs(weight).max(axis=1), np.float32(1e-12)) / _WEIGHT_LEVELS
-        levels = np.rint(weight / scale[:, None]).astype(np.int8).T
-        step, zero = np.float32(1 / 127), np.uint8(128)
-        size = self("Max", self("ReduceMax", self("Abs", x), ints(-1)), np.float32(1e-12))
-        rows = self("QuantizeLinear", self("Div", x, size), step, zero)
-        return self("Mul", self("MatMulIntegerToFloat", rows, levels, step, scale, zero, domain="com.microsoft"), size)
 
     def weights(self, name: str) -> tuple[Floats, Floats]:
         weight = self.checkpoint[f"{name}.weight"]

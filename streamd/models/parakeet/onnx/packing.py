@@ -1,0 +1,49 @@
+"""Lays a batch of requests out as the encoder's inputs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamd.models.parakeet.onnx.rings import EMPTY_CELL, SPARE_CELL, Rings
+from streamd.models.parakeet.onnx.shapes import Shape
+from streamd.models.parakeet.requests import MELS_PER_FRAME, EncodeFrames
+from streamd.runtime.tensors import Array
+
+_LEAD_MELS = MELS_PER_FRAME - 1  # The subsampling reaches back this far before a frame.
+_MASKED = np.float32(-30_000)  # Half precision still holds this when a score is added.
+
+
+class Packed(NamedTuple):
+    inputs: dict[str, Array]
+    cells: Array  # Where the rows are to be stored.
+
+
+def pack(batch: Sequence[tuple[int, EncodeFrames]], shape: Shape, rings: Rings) -> Packed:
+    """A stream's keys are its past, padding, its rows and more padding. An empty batch changes no stream's state."""
+    size, rows, past = shape
+    mels = np.zeros((size, _LEAD_MELS + rows * MELS_PER_FRAME, rings.sizes.mel_bins), np.float32)
+    real_mels, spans = np.zeros(mels.shape[:2], np.float32), np.zeros((size, 4), np.int64)
+    for index, (slot, request) in enumerate(batch):
+        end = _LEAD_MELS + request.rows * MELS_PER_FRAME
+        given = np.s_[index, max(end - len(request.mels), 0) : end]
+        mels[given], real_mels[given] = request.mels[-end:], 1
+        spans[index] = slot, request.sees, request.first, request.end
+    slots, sees, first, ends = spans.T[:, :, None]
+    earlier, own = sees + np.arange(past), first + np.arange(rows)
+    recent = first + np.arange(-(rings.sizes.taps // 2), 0)
+    # How far a row can be ahead of a key. Only padding is farther than the graph's table reaches.
+    distances, reach = np.arange(1 - rows, past + rows), rings.cells - 1
+    inputs = {
+        "mels": mels,
+        "real_mels": real_mels,
+        "real_rows": (own < ends).astype(np.float32),
+        "past": np.where(earlier < first, rings.cells_of(slots, earlier), EMPTY_CELL),
+        "recent": np.where(recent >= sees, rings.cells_of(slots, recent), EMPTY_CELL),
+        "key_bias": np.hstack([earlier >= first, own >= ends]) * _MASKED,
+        "distances": reach - distances.clip(-reach, reach),
+        # A row's place and a key's add up to that of their distance, in a table of [batch, rows, distances].
+        "row_places": np.arange(size * rows).reshape(size, rows) * len(distances) + np.arange(rows) - distances[0],
+        "key_places": first - np.hstack([np.minimum(earlier, first), own]),
+    }
+    return Packed(inputs, np.where(own < ends, rings.cells_of(slots, own), SPARE_CELL))

@@ -1,0 +1,52 @@
+"""Every stream's past, as a ring of cells in pools on the device."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamd.errors import SettingsError
+from streamd.models.parakeet.checkpoint import Architecture
+from streamd.runtime.tensors import MAX_GPU_ELEMENTS, DeviceTensor, size_bytes
+
+PARTS = 3
+"""A cell holds a key, a value, and the input of the convolution. Each is a block of the head's width for each head."""
+
+# Attention multiplies a hidden cell by zero, which does not hide a NaN. So a stream reads no cell that it does not see.
+EMPTY_CELL = 0
+"""It pads tables of cells, and is never written."""
+
+SPARE_CELL = 1
+"""It takes the rows that are padding, and is never read."""
+
+_SHARED_CELLS = 2
+
+
+def pool_name(layer: int) -> str:
+    return f"pool_{layer}"
+
+
+class Rings:
+    """Each layer has a pool of its own. One for them all would outgrow the 32 bits with which GPU kernels count."""
+
+    def __init__(self, sizes: Architecture, cells: int, dtype: type[np.floating], device: str) -> None:
+        self.sizes, self.cells, self.dtype, self._device = sizes, cells, dtype, device
+        self.slot_bytes = size_bytes((sizes.layers, cells, PARTS, sizes.width), dtype)
+        self.most_gpu_slots = (MAX_GPU_ELEMENTS // (PARTS * sizes.width) - _SHARED_CELLS) // cells
+        self.pools: dict[str, DeviceTensor] = {}
+
+    def shapes(self, slots: int) -> dict[str, tuple[int, int]]:
+        shape = (_SHARED_CELLS + slots * self.cells) * PARTS * self.sizes.heads, self.sizes.head_width
+        return {pool_name(layer): shape for layer in range(self.sizes.layers)}
+
+    def reserve(self, slots: int) -> None:
+        if self._device != "cpu" and slots > self.most_gpu_slots:
+            raise SettingsError(f"a GPU can hold {self.most_gpu_slots} streams of this model; lower max_streams")
+        self.pools = {}
+        for name, shape in self.shapes(slots).items():
+            self.pools[name] = DeviceTensor.zeros(shape, self.dtype, self._device)
+
+    def cells_of(self, slots: NDArray[np.int64], frames: NDArray[np.int64]) -> NDArray[np.int64]:
+        return _SHARED_CELLS + slots * self.cells + frames % self.cells
+
+    def written(self) -> dict[str, DeviceTensor]:
+        """The outputs of the graph that changes the pools in place."""
+        return {f"new_{name}": pool for name, pool in self.pools.items()}
