@@ -11,6 +11,7 @@ from streamd.audio import Floats
 
 MELS_PER_FRAME = 8
 FRAME_SAMPLES = 1_280
+FRAME_MS = 80
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,10 +25,15 @@ class Freezer:
         first = max(0, self._encoded - self._pacing.overlap_ms // self._position_ms)
         freeze_after_ms = self._freeze_after_ms(length, deep, live)
         if freeze_after_ms is not None:
-            first = min(first, self._frozen)
-            self._frozen, self.last_deep = max(self._frozen, length - freeze_after_ms // self._position_ms), length
+            first, self.last_deep = min(first, self._frozen), length
+            if length * self._position_ms >= self._pacing.young_ms:
+                self._frozen = max(self._frozen, length - freeze_after_ms // self._position_ms)
         self._encoded = length
         return first, freeze_after_ms is not None
+
+    def freeze(self) -> None:
+        """Keep all that has been encoded, after a deep update."""
+        self._frozen = self._encoded
 
     def _freeze_after_ms(self, length: int, deep: bool, live: bool) -> int | None:
         """If this update is deep, how much audio must follow a position for it to freeze."""

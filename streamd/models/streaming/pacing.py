@@ -16,6 +16,7 @@ class Pacing:
     long_step_ms: int = 1_500  # A step this long is always deep.
     long_step_freeze_after_ms: int = 1_000  # Takes the place of `freeze_after_ms` in a long live step.
     file_freeze_after_ms: int = 2_000  # Takes its place in a long step that nobody waits for.
+    young_ms: int = 0  # Nothing freezes until a window is this long.
     keep_ms: int = 3_000  # The least audio that a full window keeps when it restarts.
 
     # Settling

@@ -52,10 +52,13 @@ class Window:
 
     def restart(self, start: int) -> None:
         """Forget the audio before `start`. All the rest is then encoded afresh."""
+        self.forget_before(start)
+        self.freezer = Freezer(self.pacing, self._position_ms)
+
+    def forget_before(self, start: int) -> None:
         dropped = min(max(start, self.start), self.end) - self.start
         self.frames, self._speech = self.frames[self._stride * dropped :], self._speech[dropped:]
         self.start += dropped
-        self.freezer = Freezer(self.pacing, self._position_ms)
 
     @contextmanager
     def cut_at(self, end: int) -> Iterator[None]:

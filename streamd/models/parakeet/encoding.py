@@ -1,0 +1,92 @@
+"""One stream's audio on its way through the encoder: what each update encodes, and what that may attend to."""
+
+import numpy as np
+
+from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.mel import HOP_SAMPLES
+from streamd.models.contract import Chunk
+from streamd.models.parakeet.checkpoint import Architecture
+from streamd.models.parakeet.features import LOG_GUARD, LOOKAHEAD_SAMPLES, EmphasisedMel
+from streamd.models.parakeet.requests import FRAME_MS, FRAME_SAMPLES, MELS_PER_FRAME, EncodeFrames, Routine
+from streamd.models.parakeet.tuning import ParakeetTuning
+from streamd.models.streaming.freezing import Freezer
+from streamd.models.streaming.window import Window
+
+CELLS = 416
+"""The frames whose state a slot holds."""
+
+MOST_NEW_FRAMES = 128
+"""In one update. With those that it encodes again, they leave room in a slot for their context."""
+
+_DEVIATION_GUARD = np.float32(1e-5)
+_DIGITAL_SILENCE = np.log(2 * LOG_GUARD)  # No bin of a column rises above this.
+_CUT_OFF_FRAMES = 3  # Speech this near the end of a segment has been cut off.
+_OVERHANG_SAMPLES = LOOKAHEAD_SAMPLES - HOP_SAMPLES  # A frame's last column reads this far past its end.
+
+
+def _normalised(mels: Floats, sample: Floats) -> Floats:
+    """By the mean and deviation of `sample`. Digital silence would swamp those, so it becomes the quietest sound."""
+    sounds = sample[sample.max(axis=1) > _DIGITAL_SILENCE]
+    if len(sounds) < MELS_PER_FRAME:
+        return np.zeros_like(mels)
+    if len(sounds) < len(sample):
+        mels = np.where(mels.max(axis=1, keepdims=True) > _DIGITAL_SILENCE, mels, sounds.min(axis=0))
+    return np.asarray((mels - sounds.mean(axis=0)) / (sounds.std(axis=0, ddof=1) + _DEVIATION_GUARD))
+
+
+class EncodedAudio:
+    """Frames count from the start of the stream's heard audio, with the silence that completes each segment."""
+
+    def __init__(self, sizes: Architecture, tuning: ParakeetTuning) -> None:
+        self._tuning = tuning
+        self.window = Window(EmphasisedMel(sizes.mel_bins), FRAME_SAMPLES, tuning)
+        self.frames: Floats = np.zeros((0, sizes.decoder_width), np.float32)  # The newest, as they were last encoded.
+        self.first = 0  # The first of them.
+        self._origin = 0  # No frame attends to one before this.
+        self._samples = 0
+
+    def append(self, chunk: Chunk) -> int:
+        """Returns how many samples of silence it added, so that the end of a segment is the end of a frame."""
+        window, silence = self.window, 0
+        window.forget_before(window.end - window.span(self._tuning.statistics_ms))
+        window.append(chunk.samples, chunk.speech, live=chunk.live)
+        self._samples += len(chunk.samples)
+        if chunk.closes:
+            if len(window.voiced(window.end - _CUT_OFF_FRAMES, window.end)):
+                silence = self._tuning.closing_silence_ms * SAMPLE_RATE // 1_000
+            silence += (_OVERHANG_SAMPLES - self._samples - silence) % FRAME_SAMPLES
+            window.append(zeros := np.zeros(silence, np.float32), zeros, live=chunk.live)
+            self._samples += silence
+        return silence
+
+    def begin(self, frame: int) -> None:
+        """Make the audio before `frame` no context. All that follows it is encoded afresh."""
+        self._origin, self.window.freezer = frame, Freezer(self._tuning, FRAME_MS)
+
+    def update(self, *, closes: bool) -> Routine[int]:
+        """Encode the newest audio, and as much before it as is due. Returns the first frame that has changed."""
+        window, origin, end = self.window, self._origin, self.window.end
+        first, _ = window.freezer.advance(end - origin, deep=closes, live=window.is_live)
+        first += origin
+        if closes:
+            window.freezer.freeze()
+        if first < end:
+            sees = max(origin, first - window.span(self._tuning.context_ms), end - CELLS)
+            mels = self._mels(max(first - 1, origin), end, since=origin)
+            encoded = yield EncodeFrames(mels, sees, first, end)
+            kept = self.frames[: first - self.first]
+            self.frames = np.concatenate([kept, encoded])[-CELLS:]
+            self.first = end - len(self.frames)
+        return first
+
+    def alone(self, start: int, end: int) -> Routine[Floats]:
+        """These frames, as if they were a recording of their own. They borrow the slot's cells after the newest."""
+        spare = self.window.end
+        mels = self._mels(start, end, since=start if self._tuning.own_statistics else self._origin)
+        encoded: Floats = yield EncodeFrames(mels, spare, spare, spare + end - start)
+        return encoded
+
+    def _mels(self, start: int, end: int, *, since: int) -> Floats:
+        window = self.window
+        first, last, oldest = (MELS_PER_FRAME * max(frame - window.start, 0) for frame in (start, end, since))
+        return _normalised(window.frames[first:last], window.frames[oldest:last])

@@ -1,0 +1,43 @@
+"""The numbers behind Parakeet's streaming."""
+
+from dataclasses import dataclass
+
+from streamd.models.streaming.pacing import Pacing
+
+
+@dataclass(frozen=True)
+class ParakeetTuning(Pacing):
+    """Not settings: `tune_parakeet.py` measures them."""
+
+    # The encoder
+    overlap_ms: int = 640
+    freeze_after_ms: int = 1_280
+    busy_freeze_after_ms: int = 1_280
+    deep_every_ms: int = 2_240
+    deep_at_least_every_ms: int = 2_560
+    long_step_ms: int = 1_040
+    long_step_freeze_after_ms: int = 1_280
+    file_freeze_after_ms: int = 1_280
+    young_ms: int = 6_000
+    context_ms: int = 15_000  # The audio before an update's first frame that it attends to.
+    statistics_ms: int = 30_000  # Features are normalised over this much audio.
+    forget_pause_ms: int = 30_000  # After a pause this long, the earlier audio is no context.
+    closing_silence_ms: int = 160  # It follows speech that is cut off, as the last tokens come a little late.
+
+    # Settling
+    hold_ms: int = 100_000
+    hold_unsure_ms: int = 1_200
+
+    # The search
+    patience_ms: int = 320  # This long after a token, a new word is favoured over the blank...
+    nudge: float = 1.5  # ...by this many nats.
+    edge_ms: int = 480  # A partial stops before a doubtful word that is this near the end of the audio.
+
+    # Wordless speech
+    token_ms: int = 240  # The speech after a token that is its own.
+    hole_ms: int = 880  # This much speech with no token is heard again.
+    open_hole_ms: int = 1_200  # So is this much, before any word has followed it.
+    recovered: float = 0.0  # The mean confidence that words need when they are found in this way.
+    adopt: int = 1
+    cheap: int = 0
+    own_statistics: int = 1
