@@ -66,6 +66,14 @@ class Matrix(Record):
     panels: int
 
 
+class Linear(Record):
+    """A matrix whose rows are spread before they are quantised. Each input first gets a gain, and then a shift."""
+
+    matrix: Matrix
+    gains: Float32s
+    shifts: Float32s
+
+
 class KvView(Record):
     """The cells that one stream's rows attend to."""
 
@@ -114,6 +122,8 @@ class Scratch(Record):
     scores: Int32s
     weights: Int16s
     line: Float32s  # [stride]
+    spread: Float32s  # The row that is being spread.
+    spare: Float32s  # The program's own.
 
 
 class Thread(Record):

@@ -29,6 +29,14 @@ class PackedMatrix(NamedTuple):
     levels: NDArray[np.int8]  # [strips, steps, LANES, 4 bytes], except from `pack_rows`.
 
 
+class PackedLinear(NamedTuple):
+    gains: Floats
+    shifts: Floats
+    scales: Floats
+    biases: Floats
+    levels: NDArray[np.int8]
+
+
 def portable_product(left: Floats, right: Floats) -> Floats:
     """BLAS rounds differently on each processor. In double precision, that is only in bits that are then dropped."""
     blocks = (left[first : first + _BLOCK_ROWS].astype(float) @ right for first in range(0, len(left), _BLOCK_ROWS))

@@ -39,6 +39,7 @@ class Capacity(NamedTuple):
     hidden: int
     wide_inputs: Sequence[tuple[int, int]] = ()  # The rows and the inputs of each 16-bit product.
     buffers: Sequence[tuple[int, int]] = ()  # The floats in each of the program's own, and how many are in common use.
+    spare: int = 1  # The floats that the program needs for each thread.
 
 
 def _workspace(capacity: Capacity) -> Workspace:
@@ -74,6 +75,8 @@ def _scratch(capacity: Capacity) -> Scratch:
         scores=zeros(Int32s, TILE_ROWS, stride),
         weights=zeros(Int16s, TILE_ROWS, stride),
         line=zeros(Float32s, stride),
+        spread=zeros(Float32s, max(capacity.width, capacity.hidden, *(size for _, size in capacity.wide_inputs))),
+        spare=zeros(Float32s, capacity.spare),
     )
 
 

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from streamd.kernels.layout import PANEL, STEP_BYTES, Matrix
+from streamd.kernels.layout import PANEL, STEP_BYTES, Linear, Matrix
 from streamd.kernels.memory import map_file
-from streamd.kernels.packing import PackedMatrix
+from streamd.kernels.packing import PackedLinear, PackedMatrix
 from streamd.kernels.records import Float32s, Int8s
 from streamd.runtime.cache import built_folder
 
 log = logging.getLogger(__name__)
 
-NamedWeight = tuple[str, PackedMatrix | NDArray[Any]]
+NamedWeight = tuple[str, PackedMatrix | PackedLinear | NDArray[Any]]
 
 
 def _write(folder: Path, convert: Callable[[], Iterable[NamedWeight]]) -> None:
@@ -28,7 +28,7 @@ def _write(folder: Path, convert: Callable[[], Iterable[NamedWeight]]) -> None:
     index = {}
     with (folder / "weights.bin").open("wb") as file:
         for name, part in tqdm(convert(), desc="packing weights", unit="matrix", leave=False, disable=None):
-            arrays = part._asdict() if isinstance(part, PackedMatrix) else {"values": part}
+            arrays = {"values": part} if isinstance(part, np.ndarray) else part._asdict()
             for field, values in arrays.items():
                 file.write(bytes(-file.tell() % STEP_BYTES))
                 index[f"{name}.{field}"] = file.tell(), values.dtype.name, values.shape
@@ -55,3 +55,8 @@ class WeightFile:
         scales, biases, levels = (self.array(name, field) for field in PackedMatrix._fields)
         inputs = 8 * levels.size // len(scales) // bits
         return Matrix(Int8s(levels), bits, Float32s(scales), Float32s(biases), inputs, len(scales) // PANEL)
+
+    def linear(self, name: str) -> Linear:
+        gains, shifts = self.array(name, "gains"), self.array(name, "shifts")
+        bits = 8 * self.array(name, "levels").size // len(self.array(name, "scales")) // len(gains)
+        return Linear(self.matrix(name, bits), Float32s(gains), Float32s(shifts))

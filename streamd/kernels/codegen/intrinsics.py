@@ -25,7 +25,7 @@ from streamd.kernels.codegen.language import (
     call,
     primitive,
 )
-from streamd.kernels.layout import LANES
+from streamd.kernels.layout import BITS_PER_NAT, LANES
 from streamd.kernels.records import Float16s, Float32s, Int8s, Int16s, Int32s, Int64s
 from streamd.kernels.targets import NAP
 
@@ -35,6 +35,7 @@ _HALVES = ir.VectorType(ir.HalfType(), LANES)
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest whole number in a float's lowest bits.
 _MANTISSA_BITS = 23
 _LEAST_POWER = -60.0  # Smaller powers of two count as zero, which keeps slow denormal numbers out of later products.
+_GREATEST_POWER = 30.0  # Where a sigmoid stops falling, for the same reason.
 _GELU_REACH = 6.0  # Beyond this, GELU is max(x, 0).
 # Minimax fits, highest power first. Both leave errors below 1e-4, which is a hundredth of an 8-bit level.
 _EXP2_FIT = (0.055171874, 0.24261164, 0.693261, 0.99992804)  # 2^x from -0.5 to 0.5
@@ -218,6 +219,22 @@ def gelu(b: Builder, x: Vector) -> Vector:
     size = call(b, "llvm.fabs.v16f32", FLOATS, x)
     size = b.select(b.fcmp_ordered("<", size, _floats(_GELU_REACH)), size, _floats(_GELU_REACH))
     return _fma(b, b.fneg(size), _power_of_two(b, _polynomial(b, size, _TAIL_FIT)), _larger(b, x, _floats(0)))
+
+
+def _over_logistic(b: Builder, numerator: Value, x: Value) -> Value:
+    power = _larger(b, b.fmul(x, _floats(-float(BITS_PER_NAT))), _floats(_LEAST_POWER))
+    power = b.select(b.fcmp_ordered("<", power, _floats(_GREATEST_POWER)), power, _floats(_GREATEST_POWER))
+    return b.fdiv(numerator, b.fadd(_power_of_two(b, power), _floats(1)))
+
+
+@primitive
+def sigmoid(b: Builder, x: Vector) -> Vector:
+    return _over_logistic(b, _floats(1), x)
+
+
+@primitive
+def silu(b: Builder, x: Vector) -> Vector:
+    return _over_logistic(b, x, x)
 
 
 @primitive

@@ -34,7 +34,7 @@ from streamd.kernels.records import Float32s
 
 ROWS_PER_ITEM = 8
 _LEAST_UNIT = 1e-14
-_NORM_EPSILON = 1e-5
+NORM_EPSILON = 1e-5
 
 
 @kernel
@@ -68,7 +68,7 @@ def quantise_row(workspace: Workspace, row: int, source: Float32s, size: int, no
     for index in range(0, size, LANES):
         store_bytes(levels + index, load(source + index) - mean, gain)
     prepare_row(levels, size)
-    workspace.scales[row] = unit / root(total(squares) / size + _NORM_EPSILON) if normalise else unit
+    workspace.scales[row] = unit / root(total(squares) / size + NORM_EPSILON) if normalise else unit
 
 
 @kernel

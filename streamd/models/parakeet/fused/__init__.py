@@ -1,0 +1,1 @@
+"""Parakeet on the fused kernels. docs/kernels.md explains them."""
