@@ -3,15 +3,19 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 import random_parakeet
+from safetensors.numpy import load_file, save_file
 
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.onnx.backend import OnnxParakeet
 from streamd.models.parakeet.onnx.packing import pack
 from streamd.models.parakeet.reference import PlainParakeet
 from streamd.models.parakeet.requests import MELS_PER_FRAME, EncodeFrames
+from streamd.runtime.graph import element_type
 from streamd.runtime.providers import Runtime
+from streamd.runtime.session import Session
 
 CELLS = 64
 SLOTS = 5
@@ -53,6 +57,22 @@ def load(checkpoints, tmp_path_factory):
         return backend
 
     return load
+
+
+class AsWritten(Session):
+    """A CPU computes half-precision nodes in float32, and rounds only the tensors that leave the graph. So all do."""
+
+    def __init__(self, graph, *arguments):
+        model = onnx.shape_inference.infer_shapes(onnx.load(graph))
+        halves = [each for each in model.graph.value_info if each.type.tensor_type.elem_type == element_type("float16")]
+        self.halves = [each.name for each in halves]
+        model.graph.output.extend(halves)
+        super().__init__(model.SerializeToString(), *arguments)
+
+    def run(self, inputs, *, keep=(), **options):
+        outputs = super().run(inputs, keep=set(keep) - set(self.halves), **options)
+        assert all([np.isfinite(outputs.pop(name)).all() for name in self.halves])
+        return outputs
 
 
 def noise(*shape, seed=0):
@@ -150,6 +170,21 @@ def test_a_nan_reaches_neither_the_batch_nor_the_next_stream_in_its_slot(load, p
     for batch in ([(0, request(0, 0, 3))], [(0, request(0, 3, 6)), (1, request(20, 60, 65))]):
         for got, wanted in zip(graphs.encode(batch), plain.encode(batch), strict=True):
             assert_near(got, wanted, precision)
+
+
+def test_half_precision_takes_features_that_would_overflow_its_residual_stream(tmp_path):
+    """The published model's first layer is at a twelfth of half precision's range on ordinary speech."""
+    path = random_parakeet.write(tmp_path / "loud") / "model.safetensors"
+    weights = load_file(path)
+    weights["encoder.subsampling.linear.weight"] *= 1_000
+    save_file(weights, path)
+    checkpoint, batch = ParakeetCheckpoint(path.parent), [(0, request(0, 0, 20))]
+    batch[0][1].mels[:] *= 100
+    graphs = OnnxParakeet(checkpoint, Runtime("cpu", 1, tmp_path, session_type=AsWritten), "float16", CELLS)
+    plain = PlainParakeet(checkpoint, CELLS)
+    for backend in (graphs, plain):
+        backend.reserve(1)
+    assert_near(*graphs.encode(batch), *plain.encode(batch), "float16")
 
 
 def test_claiming_memory_changes_no_stream(load):

@@ -48,7 +48,7 @@ def _subsample(g: Layers) -> str:
         taps, bias = g.checkpoint.linear(f"{name}.{index}")
         image = g.depthwise(_patches(g, g("Mul", image, real)), taps.T, bias)
         image = g("Relu", g.linear(image, *g.checkpoint.linear(f"{name}.{index + 1}"), exact=True))
-    return g.linear(g("Reshape", image, ints(0, 0, -1)), *g.checkpoint.subsampling_output(), exact=True)
+    return g.float_linear(g("Reshape", image, ints(0, 0, -1)), *g.checkpoint.subsampling_output())
 
 
 def _view(g: Layers) -> _View:
@@ -74,7 +74,7 @@ def _feed_forward(g: Layers, x: str, layer: str, which: int) -> str:
     name = f"{layer}.feed_forward{which}"
     hidden = g.normed_linear(x, f"{layer}.norm_feed_forward{which}", *g.checkpoint.linear(f"{name}.linear1"))
     weight, bias = g.checkpoint.linear(f"{name}.linear2")
-    return g("Add", x, g.linear(g.silu(hidden), weight / 2, bias / 2))
+    return g.add_linear(x, g.silu(hidden), weight / 2, bias / 2)
 
 
 def _scores_by_distance(g: Layers, queries: str, index: int, view: _View, cells: int) -> str:
@@ -109,7 +109,7 @@ def _attend(g: Layers, x: str, index: int, view: _View, cells: int) -> tuple[str
     on_past, on_own = g.several(2, "Split", g("Softmax", g("Add", scores, view.bias), axis=-1), view.lengths, axis=3)
     mixed = g("Add", g("MatMul", on_past, past_values), g("MatMul", on_own, own_values))
     mixed = g("Reshape", g("Transpose", mixed, perm=[1, 2, 0, 3]), ints(0, 0, sizes.width))
-    return g("Add", x, g.linear(mixed, *g.checkpoint.linear(f"{name}.o_proj"))), projected[1:]
+    return g.add_linear(x, mixed, *g.checkpoint.linear(f"{name}.o_proj")), projected[1:]
 
 
 def _convolve(g: Layers, x: str, index: int, view: _View) -> tuple[str, str]:
@@ -121,7 +121,7 @@ def _convolve(g: Layers, x: str, index: int, view: _View) -> tuple[str, str]:
     recent = g.cast(g("Reshape", g("Gather", pool_name(index), view.recent), ints(0, 0, g.sizes.width)), g.dtype)
     padded = g("Pad", g("Concat", recent, own, axis=1), ints(0, 0, 0, 0, taps // 2, 0))
     hidden = g.silu(g.depthwise(g.shifts(padded, 1, taps), *g.checkpoint.depthwise(index)))
-    return g("Add", x, g.linear(hidden, *g.checkpoint.linear(f"{layer}.conv.pointwise_conv2"))), own
+    return g.add_linear(x, hidden, *g.checkpoint.linear(f"{layer}.conv.pointwise_conv2")), own
 
 
 def build_encoder(g: Layers, cells: int) -> None:
@@ -134,7 +134,7 @@ def build_encoder(g: Layers, cells: int) -> None:
         x = g.norm(_feed_forward(g, x, layer, 2), f"{layer}.norm_out")
         rows = g.cast(g("Concat", *keys_values, convolved, axis=2), g.pool_dtype)
         g.output(f"rows_{index}", rows, g.pool_dtype, ["batch", "rows", PARTS * sizes.width])
-    frames = g.cast(g.linear(x, *g.checkpoint.linear("encoder_projector"), exact=True), np.float32)
+    frames = g.float_linear(x, *g.checkpoint.linear("encoder_projector"))
     g.output("frames", frames, np.float32, ["batch", "rows", sizes.decoder_width])
     g.save()
 

@@ -10,7 +10,7 @@ from streamd.models.parakeet.onnx.layers import Layers
 from streamd.models.weights import Precision
 from streamd.runtime.graph import ints
 
-VERSION = 1
+VERSION = 2
 """Raise this when a graph changes, so that caches are rebuilt."""
 
 

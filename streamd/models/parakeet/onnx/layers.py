@@ -31,7 +31,10 @@ def _hadamard(size: int) -> Floats:
 
 
 class Layers(Graph):
-    """A graph that knows a checkpoint. Activations have their channels last."""
+    """A graph that knows a checkpoint. Activations have their channels last.
+
+    The residual stream is always float32. In the first layer it is in the thousands, and grows with the features.
+    """
 
     def __init__(self, path: Path, checkpoint: ParakeetCheckpoint, precision: Precision) -> None:
         super().__init__(path.with_suffix(".weights"))
@@ -61,11 +64,19 @@ class Layers(Graph):
         return self("Reshape", turned, self("Shape", x)), (weight.reshape(-1, len(turn)) @ turn).reshape(weight.shape)
 
     def norm(self, x: str, name: str) -> str:
-        gain, shift = (each.astype(self.dtype) for each in self.checkpoint.pair(name))
-        return self("LayerNormalization", x, gain, shift, epsilon=NORM_EPSILON)
+        return self("LayerNormalization", x, *self.checkpoint.pair(name), epsilon=NORM_EPSILON)
 
     def normed_linear(self, x: str, norm: str, weight: Floats, bias: Floats) -> str:
-        return self.linear(self.norm(x, norm), weight, bias)
+        """Read from the residual stream."""
+        return self.linear(self.cast(self.norm(x, norm), self.dtype), weight, bias)
+
+    def add_linear(self, x: str, hidden: str, weight: Floats, bias: Floats) -> str:
+        """Add a linear layer's result to the residual stream."""
+        return self("Add", x, self.cast(self.linear(hidden, weight, bias), np.float32))
+
+    def float_linear(self, x: str, weight: Floats, bias: Floats) -> str:
+        """A linear layer that is float32 in every precision."""
+        return self("Add", self("MatMul", self.cast(x, np.float32), weight.T), bias)
 
     def silu(self, x: str) -> str:
         return self("Mul", x, self("Sigmoid", x))
