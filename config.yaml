@@ -23,6 +23,9 @@ terms: []
 # Write English, whatever language is spoken. A live stream then gets finals only.
 translate: false
 
+# What becomes of "um" and "uh", where the model writes them: drop or keep. Dictation has its own setting.
+fillers: drop
+
 # The least time between partials, from 64 to 10000. Lower shows words sooner and uses more CPU.
 # Under load the spacing widens by itself.
 update_ms: 320

@@ -15,7 +15,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.client import connect as open_socket
 
 from streamd.audio.pcm import AudioFormat
-from streamd.config import checked_terms
+from streamd.config import Fillers, checked_terms
 from streamd.errors import ClosedError, ServerError, StorageError, StreamdError, one_line
 from streamd.events import Ack, Done, Error, Event, Final, Flushed, Partial, Ready, Revision, from_json
 from streamd.urls import socket_url, without_secrets
@@ -251,17 +251,18 @@ def connect(
     prompt: str | None = None,
     terms: Iterable[str] | None = None,
     translate: bool | None = None,
+    fillers: Fillers | None = None,
     revisions: bool = False,
     room: str | None = None,
     takeover: bool = False,
     token: str | None = None,
 ) -> RemoteStream:
-    """A stream on the daemon at `url`. `language`, `prompt`, `terms` and `translate` default to its settings.
+    """A stream on the daemon at `url`. `language`, `prompt`, `terms`, `translate` and `fillers` default to its own.
 
     With `revisions`, a `Revision` may follow each `Final`. With `takeover`, the stream replaces the room's speaker.
     """
     audio_format = AudioFormat(sample_rate, encoding, channels)
-    parameters = {**asdict(audio_format), "language": language, "prompt": prompt, "room": room}
+    parameters = {**asdict(audio_format), "language": language, "prompt": prompt, "room": room, "fillers": fillers}
     if translate is not None:
         parameters["translate"] = "true" if translate else "false"
     if revisions:

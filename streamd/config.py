@@ -22,6 +22,7 @@ MAX_TERM_CHARACTERS = 100
 _PREFIX = "STREAMD_"
 _UNSET = ("", "~", "null")
 
+Fillers = Literal["keep", "drop"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
@@ -64,7 +65,7 @@ class DictationSettings(_Section):
     notify: bool = True
     commands: bool = False
     punctuation: Literal["auto", "spoken"] = "auto"
-    fillers: Literal["keep", "drop"] = "keep"
+    fillers: Fillers = "keep"
     command_words: Table = {}
     vocabulary: Phrases = ()
     replacements: Table = {}
@@ -79,6 +80,7 @@ class Settings(_Section):
     prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)
     terms: Annotated[Phrases, AfterValidator(checked_terms)] = ()
     translate: bool = False
+    fillers: Fillers = "drop"
     update_ms: int = Field(320, ge=64, le=10_000)
     endpointing: bool = True
     endpoint_ms: int = Field(600, ge=100, le=30_000)

@@ -26,6 +26,9 @@ _SHARED = [
 ]
 
 update_option = click.option("--update-ms", type=int, help="The least time between partials.  [default: 320]")
+fillers_option = click.option(
+    "--fillers", type=click.Choice(["keep", "drop"]), help='What becomes of "um" and "uh".  [default: drop]'
+)
 device_option = click.option("--device", help="A microphone's number, or part of its name; see streamd devices.")
 server_option = click.option("--server", metavar="URL", help="Use this daemon, with STREAMD_TOKEN if it needs one.")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from streamd.cli.options import device_option, settings_from, shared_options, update_option
+from streamd.cli.options import device_option, fillers_option, settings_from, shared_options, update_option
 from streamd.cli.streams import on_signals
 from streamd.config import Settings
 
@@ -25,6 +25,7 @@ from streamd.config import Settings
 @click.option("--mic", is_flag=True, help="Caption this machine's microphone for --room.")
 @click.option("--room", metavar="NAME")
 @device_option
+@fillers_option
 @update_option
 @shared_options
 def command(mic: bool, room: str | None, device: str | None, **flags: Any) -> None:

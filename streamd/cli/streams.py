@@ -47,6 +47,7 @@ async def stream_opener(
         prompt=settings.prompt or None,
         terms=settings.terms or None,
         translate=settings.translate if "translate" in chosen else None,
+        fillers=settings.fillers if "fillers" in chosen else None,
         room=room,
         token=settings.secret,
     )

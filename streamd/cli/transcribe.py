@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 from tqdm import tqdm
 
-from streamd.cli.options import complain, server_option, settings_from, shared_options
+from streamd.cli.options import complain, fillers_option, server_option, settings_from, shared_options
 from streamd.cli.results import TranscriptFile
 from streamd.cli.streams import Opener, stream_opener
 from streamd.errors import AudioError, ModelError
@@ -56,6 +56,7 @@ class _Input:
 @click.option("--output-dir", type=click.Path(file_okay=False, path_type=Path), help="Write a file for each input.")
 @track_option
 @click.option("--split-channels", is_flag=True, help="Transcribe each channel by itself, and name it in the result.")
+@fillers_option
 @server_option
 @click.option("--room", metavar="NAME", help="Publish to this room of --server.")
 @shared_options

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from streamd.audio.pcm import AudioFormat
-from streamd.config import Settings
+from streamd.config import Fillers, Settings
 from streamd.engine.driver import Driver
 from streamd.engine.loading import load
 from streamd.engine.stream.api import Stream
@@ -47,8 +47,9 @@ class Engine:
         terms: Sequence[str] | None = None,
         translate: bool | None = None,
         revisions: bool = False,
+        fillers: Fillers | None = None,
     ) -> Stream:
-        """Start a stream. `language`, `prompt`, `terms` and `translate` default to the settings.
+        """Start a stream. `language`, `prompt`, `terms`, `translate` and `fillers` default to the settings.
 
         The encoding `auto` takes a container. Without `partials` a stream gives only finals, costs less, and does not
         depend on how its audio is cut or paced. If there is a `refine_model`, it revises the finals of a stream with
@@ -59,5 +60,5 @@ class Engine:
         source: Source = "container" if encoding == "auto" else AudioFormat(sample_rate, encoding, channels)
         passes = Passes.of(partials=partials, revisions=revisions)
         return self._driver.open(
-            source, StreamOptions(language, prompt, terms, translate, partials=partials, passes=passes)
+            source, StreamOptions(language, prompt, terms, translate, partials=partials, passes=passes, fillers=fillers)
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from streamd.audio import Floats
-from streamd.config import Settings
+from streamd.config import Fillers, Settings
 from streamd.errors import SettingsError
 from streamd.models import weights
 from streamd.models.diagnostics import Diagnostics
@@ -25,6 +25,7 @@ class Guidance:
     prompt: str = ""
     terms: tuple[str, ...] = ()  # names and jargon that decoding favours
     translate: bool = False  # whether the text is to be in English, whatever is spoken
+    fillers: Fillers = "drop"  # what the engine does with "um" and "uh"; a model always writes them
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,28 +3,25 @@
 import re
 
 from streamd.dictation.text.english import STAMMERED
+from streamd.text.hesitations import HALT, hesitations
 from streamd.text.scripts import primary_tag
 
-# Words in capitals, such as ER, are left alone. In German and Portuguese, "um" and "er" are ordinary words.
-_ANY_LANGUAGE = r"[Uu]h+m*|[Ää]h+m*|[Ee]uh+|[Ee]hm+|[Hh]m+"
-_ENGLISH = rf"{_ANY_LANGUAGE}|[Uu]m+|[Ee]rm*"
-_HALT = r"(?:,|\.\.\.|…|-+(?=\s))"  # The model writes one of these where the speaker falters.
 _ALONE_BEFORE, _ALONE_AFTER = r"(?<![\w'.@/-])", r"(?![\w'@/]|[.-]\w)"
 
 _MAY_END_CLAUSE = ("it", "you", "this", "to", "for", "with")
 _FALSE_START = re.compile(rf"{_ALONE_BEFORE}(\w{{1,3}})-+\s+(?=\1)", re.IGNORECASE)
 _SMALL_WORD = "|".join(sorted(STAMMERED))
 _REPEAT = re.compile(
-    rf"{_ALONE_BEFORE}((?:{_SMALL_WORD})(?:\s[^\W\d]+){{0,2}}?)(?:(?:{_HALT}?\s+|-)\1{_ALONE_AFTER})+", re.IGNORECASE
+    rf"{_ALONE_BEFORE}((?:{_SMALL_WORD})(?:\s[^\W\d]+){{0,2}}?)(?:(?:{HALT}?\s+|-)\1{_ALONE_AFTER})+", re.IGNORECASE
 )
 
 
 def _without_hesitations(text: str, sounds: str) -> str:
     sound = rf"{_ALONE_BEFORE}(?:{sounds}){_ALONE_AFTER}"
     # One that opens a sentence hands on its capital, and takes its own mark away with it.
-    opening = rf"(^\s*|[.?!]\s+)(?:{sound}(?:{_HALT}|[.?!])?\s*)+(\w?)"
+    opening = rf"(^\s*|[.?!]\s+)(?:{sound}(?:{HALT}|[.?!])?\s*)+(\w?)"
     text = re.sub(opening, lambda found: found[1] + _capital_like(found[0][len(found[1])], found[2]), text)
-    return re.sub(rf"{_HALT}?\s+{sound}{_HALT}?", "", text)
+    return re.sub(rf"{HALT}?\s+{sound}{HALT}?", "", text)
 
 
 def _capital_like(model: str, letter: str) -> str:
@@ -42,6 +39,6 @@ def _once(found: re.Match[str]) -> str:
 
 def without_fillers(text: str, language: str) -> str:
     if primary_tag(language) != "en":
-        return _without_hesitations(text, _ANY_LANGUAGE).rstrip()
-    text = _FALSE_START.sub("", _without_hesitations(text, _ENGLISH))
+        return _without_hesitations(text, hesitations(language)).rstrip()
+    text = _FALSE_START.sub("", _without_hesitations(text, hesitations(language)))
     return _REPEAT.sub(_once, text).rstrip()

@@ -34,4 +34,5 @@ def guided(settings: Settings) -> Settings:
     terms = [term for term in dict.fromkeys(wanted) if len(term) <= MAX_TERM_CHARACTERS]
     if len(terms) > MAX_TERMS:
         log.warning("only %d terms can be favoured, so the last %d are not", MAX_TERMS, len(terms) - MAX_TERMS)
-    return settings.model_copy(update={"prompt": prompt, "terms": checked_terms(terms[:MAX_TERMS])})
+    # Dictation has its own setting for fillers, so the engine passes them on.
+    return settings.model_copy(update={"prompt": prompt, "terms": checked_terms(terms[:MAX_TERMS]), "fillers": "keep"})

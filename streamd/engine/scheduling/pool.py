@@ -1,12 +1,13 @@
 """A model with its slots and its workers, and each stream's seat at it. It has no I/O, threads or clock."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from streamd.engine.loading import Loaded
 from streamd.engine.scheduling.scheduler import Claim, Queue, Scheduler
 from streamd.engine.scheduling.slots import Slots
+from streamd.engine.stream.fillers import FillerDropper
 from streamd.engine.stream.guidance import differs_beyond_terms
 from streamd.engine.stream.state import StreamState, Work
 from streamd.engine.stream.track import Due, Need
@@ -36,6 +37,7 @@ class Seat:
     guidance: Guidance
     origin: int  # The heard sample that the model counts from.
     end: int
+    fillers: FillerDropper = field(default_factory=FillerDropper)
 
 
 class Part(NamedTuple):
@@ -69,7 +71,10 @@ class Step:
 
     def run(self) -> list[Update]:
         updates = self.model.step([(part.seat.state, part.chunk) for part in self.parts], self.threads)
-        return [_shifted(update, part.seat.origin) for update, part in zip(updates, self.parts, strict=True)]
+        return [
+            _shifted(seat.fillers.apply(update, seat.guidance, closes=chunk.closes), seat.origin)
+            for update, (_, seat, chunk, *_) in zip(updates, self.parts, strict=True)
+        ]
 
     def apply(self, results: list[Update], now_s: float) -> None:
         self.pool.finish(self, now_s)

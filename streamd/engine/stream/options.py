@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from streamd.config import MAX_PROMPT_CHARACTERS, Settings, checked_terms
+from streamd.config import MAX_PROMPT_CHARACTERS, Fillers, Settings, checked_terms
 from streamd.errors import SettingsError
 from streamd.models.contract import Guidance
 
@@ -39,6 +39,7 @@ class StreamOptions:
     turn_gap_ms: int | None = None  # When `TurnEnded` comes, as `Turns` explains.
     passes: Passes = Passes.FIRST
     replaces: bool = False  # Whether it takes the place of a stream that is about to end, and so needs no admission.
+    fillers: Fillers | None = None
 
     def guidance(self, settings: Settings) -> Guidance:
         """Raises `SettingsError` past a limit that holds for every model."""
@@ -47,4 +48,4 @@ class StreamOptions:
             raise SettingsError(f"the prompt is longer than {MAX_PROMPT_CHARACTERS} characters; shorten it")
         terms = settings.terms if self.terms is None else checked_terms(self.terms)
         translate = settings.translate if self.translate is None else self.translate
-        return Guidance(self.language or settings.language, prompt, terms, translate)
+        return Guidance(self.language or settings.language, prompt, terms, translate, self.fillers or settings.fillers)

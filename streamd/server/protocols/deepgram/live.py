@@ -40,6 +40,7 @@ class Deepgram(Adapter):
             self.options,
             language=asked.language,
             terms=asked.terms,
+            fillers=asked.fillers,
             pause_ms=max(self._choices.pause_ms, SHORTEST_PAUSE_MS) if self._choices.marks_pauses else None,
             turn_gap_ms=self._choices.utterance_end_ms or None,
         )

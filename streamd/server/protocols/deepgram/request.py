@@ -11,6 +11,7 @@ from typing import Any
 from starlette.responses import Response
 
 from streamd.audio.pcm import AudioFormat
+from streamd.config import Fillers
 from streamd.engine.stream.intake import Declared
 from streamd.errors import CapacityError, SettingsError
 from streamd.events import Word
@@ -64,6 +65,9 @@ class DeepgramRequest:
         self.language = "auto" if language in ("multi", "und") else language
         boosted = [re.sub(r":[0-9.]+$", "", value) for value in self.all("keywords") if ":-" not in value]
         self.terms = [*self.all("keyterm"), *boosted] or None
+        self.fillers: Fillers | None = None
+        if "filler_words" in self.values:
+            self.fillers = "keep" if self.wants("filler_words") else "drop"
         self.wording = Wording(
             punctuated=self.wants("punctuate") or self.wants("smart_format"),
             masks_profanity=self.wants("profanity_filter"),

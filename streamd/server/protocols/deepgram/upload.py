@@ -66,7 +66,8 @@ async def _answer(uploads: Uploads, request: Request, _: Send) -> Response:
         async with spooled_body(request) as (file, sha256):
             raw = asked.raw.audio_format if asked.raw else None
             audio = UploadedAudio(file, raw=raw, separate=asked.multichannel)
-            async with uploads.prepared(audio, StreamOptions(asked.language, terms=asked.terms)) as upload:
+            options = StreamOptions(asked.language, terms=asked.terms, fillers=asked.fillers)
+            async with uploads.prepared(audio, options) as upload:
                 await uploads.run(request, upload)
         model = upload.driver.best_model_name  # A larger model may have failed to load while the upload waited.
         return await asyncio.to_thread(_whole, asked, upload, model, sha256)

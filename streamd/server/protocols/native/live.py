@@ -38,7 +38,9 @@ class Native(Adapter):
         self.source, self._asked, self.resends = asked.source, asked, asked.kept is not None
         passes = Passes.of(partials=asked.partials, revisions=asked.revisions or asked.room is not None)
         guidance = (asked.language, asked.prompt, asked.terms, asked.translate)
-        self.options = StreamOptions(*guidance, asked.endpointing, asked.partials, passes=passes, replaces=replaces)
+        self.options = StreamOptions(
+            *guidance, asked.endpointing, asked.partials, passes=passes, replaces=replaces, fillers=asked.fillers
+        )
         self._format = asked.source if isinstance(asked.source, AudioFormat) else AudioFormat()
         self._publisher: Publisher | None = None
         self._received = self._acknowledged = self._kept = asked.kept or 0

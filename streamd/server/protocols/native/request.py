@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote
 from starlette.requests import HTTPConnection
 
 from streamd.audio.pcm import AudioFormat
-from streamd.config import suggest
+from streamd.config import Fillers, suggest
 from streamd.engine.stream.intake import Declared, Source
 from streamd.errors import ProtocolError, SettingsError
 
@@ -23,7 +23,7 @@ MAX_QUERY_PARAMETERS = 2_000
 _FORMAT = ("sample_rate", "encoding", "channels")
 _SWITCHES = ("endpointing", "translate", "partials", "revisions", "status", "takeover")
 _RESUMING = ("resume", "segment", "kept")
-_PARAMETERS = (*_FORMAT, *_SWITCHES, *_RESUMING, "language", "prompt", "term", "token", "room")
+_PARAMETERS = (*_FORMAT, *_SWITCHES, *_RESUMING, "language", "prompt", "term", "token", "room", "fillers")
 _POSITION_DIGITS = 15
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -46,6 +46,7 @@ class StreamRequest:
     resume: str | None
     segment: int | None
     kept: int | None
+    fillers: Fillers | None
 
 
 def query_of(request: HTTPConnection) -> str:
@@ -72,6 +73,13 @@ def boolean(name: str, text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise SettingsError(f"{name} must be true or false, not {text[:40]!r}")
     return _BOOLEANS[text.lower()]
+
+
+def _fillers(text: str | None) -> Fillers | None:
+    match text:
+        case "keep" | "drop" | None:
+            return text
+    raise SettingsError(f"fillers must be keep or drop, not {text[:40]!r}")
 
 
 def room_name(text: str, *, quoted: bool = False) -> str:
@@ -119,6 +127,7 @@ def parse_query(query: str) -> StreamRequest:
         given.get("resume"),
         whole_number("segment", given["segment"]) if "segment" in given else None,
         whole_number("kept", given["kept"], _POSITION_DIGITS) if "kept" in given else None,
+        _fillers(given.get("fillers")),
     )
 
 
