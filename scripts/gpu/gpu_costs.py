@@ -17,13 +17,15 @@ from streamd.config import load_settings
 from streamd.engine.loading import Loaded, load
 from streamd.measure import SAMPLE_MANIFEST
 from streamd.measure.manifest import read_manifest
-from streamd.models import whisper
+from streamd.models import parakeet, whisper
 from streamd.models.contract import Chunk, Guidance, Model
+from streamd.models.parakeet.requests import MELS_PER_FRAME, EncodeFrames
 from streamd.models.whisper.requests import MAX_ASKED, PAGE_CELLS, STEM_FRAMES, Decode, Encode, View
 
 UPDATE_S = 0.32
 TRIALS = 25
 MOST_STEPPED = 20
+MOST_JOINED = 6  # Rows for each stream.
 CONTEXT_GIB = 1.0  # Left for what the stand-ins do not count: CUDA's context, its libraries and the captured graphs.
 PER_STEP = ("launches", "kernels", "synchronisations", "bytes_up", "bytes_down")
 
@@ -62,6 +64,20 @@ def strain_whisper(model: Model, slots: int, random: np.random.Generator) -> Non
     model.backend.decode(decodes)
 
 
+def strain_parakeet(model: Model, slots: int, random: np.random.Generator) -> None:
+    cells, sizes, encodes = model.backend.rings.cells, model.checkpoint.sizes, []
+    most_rows, most_past = up_to(random, cells), up_to(random, cells)
+    for slot in range(up_to(random, slots)):
+        rows = up_to(random, most_rows)
+        past, mels = min(up_to(random, most_past), cells - rows), np.zeros((rows * MELS_PER_FRAME, sizes.mel_bins))
+        encodes.append((slot, EncodeFrames(mels.astype(np.float32), 0, past, past + rows)))
+    model.backend.encode(encodes)
+    states = np.zeros((up_to(random, slots), sizes.decoder_layers, 2, sizes.decoder_width), np.float32)
+    model.backend.predict(np.zeros(len(states), np.int64), states)
+    frames = np.zeros((up_to(random, slots * MOST_JOINED), sizes.decoder_width), np.float32)
+    model.backend.join(frames, frames)
+
+
 @main.command()
 @click.argument("models", nargs=-1, required=True)
 @click.option("--gib", default=80.0, help=f"The card's memory, of which {CONTEXT_GIB} is kept back.")
@@ -79,6 +95,8 @@ def start(models: tuple[str, ...], gib: float, streams: int | None) -> None:
             for _ in range(TRIALS):
                 if loaded.family is whisper.FAMILY:
                     strain_whisper(model, loaded.slots, random)
+                elif loaded.family is parakeet.FAMILY:
+                    strain_parakeet(model, loaded.slots, random)
                 guidance = Guidance("en", terms=("babe",))
                 count = up_to(random, min(loaded.slots, MOST_STEPPED))
                 model.step([(model.open(slot, guidance), chunk) for slot in range(count)])

@@ -1,4 +1,4 @@
-"""Print the largest number inside each of MODELS' graphs on loud speech. Half precision holds up to 65,504."""
+"""Print the largest half-precision number inside each of MODELS' graphs on loud speech. The limit is 65,504."""
 
 import tempfile
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import TensorProto, helper
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
@@ -19,6 +19,7 @@ from streamd.runtime.providers import Runtime
 from streamd.runtime.session import Session
 
 SPEECH_S = 5
+HALF = TensorProto.FLOAT16
 WATCHED = ("MatMul", "Add", "Gelu", "LayerNormalization")  # The other operators make no number larger.
 
 
@@ -31,13 +32,13 @@ class Watched(Session):
             super().__init__(graph, *arguments)
             return
         model = onnx.shape_inference.infer_shapes(onnx.load(graph, load_external_data=False))
-        floats = {each.name for each in model.graph.value_info if each.type.tensor_type.elem_type == 1}
+        halves = {each.name for each in model.graph.value_info if each.type.tensor_type.elem_type == HALF}
         biased = {node.input[0] for node in model.graph.node if node.op_type == "Softmax"}
         made = {node.output[0] for node in model.graph.node if node.op_type in WATCHED}
-        for tensor in sorted(made & floats - biased):
+        for tensor in sorted(made & halves - biased):
             model.graph.node.append(helper.make_node("Abs", [tensor], [f"{tensor}_size"]))
             model.graph.node.append(helper.make_node("ReduceMax", [f"{tensor}_size"], [f"top_{tensor}"], keepdims=0))
-            model.graph.output.append(helper.make_tensor_value_info(f"top_{tensor}", 1, []))
+            model.graph.output.append(helper.make_tensor_value_info(f"top_{tensor}", HALF, []))
         with tempfile.NamedTemporaryFile(dir=graph.parent, suffix=".onnx") as beside_weights:
             onnx.save(model, beside_weights.name)
             super().__init__(Path(beside_weights.name), *arguments)
@@ -51,12 +52,12 @@ class Watched(Session):
 
 def largest_activations(name: str, cache: Path) -> dict[str, float]:
     runtime = Runtime("cpu", 1, cache, session_type=Watched)
-    model = family_in(folder := fetch(name)).load(Settings(model=name, precision="float32"), folder, runtime)
+    model = family_in(folder := fetch(name)).load(Settings(model=name, precision="float16"), folder, runtime)
     model.reserve(1)
     samples = read_manifest(SAMPLE_MANIFEST)[0].samples()[: SPEECH_S * SAMPLE_RATE]
     chunk = Chunk(samples / np.abs(samples).max(), np.ones_like(samples), 0, closes=True)
     model.step([(model.open(0, Guidance("en")), chunk)])
-    return {graph: runtime.sessions[graph].largest for graph in ("encoder", "decoder")}
+    return {graph: session.largest for graph, session in runtime.sessions.items() if session.largest}
 
 
 @click.command(help=__doc__)

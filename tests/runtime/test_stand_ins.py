@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+import random_parakeet
 from safetensors import safe_open
 from safetensors.numpy import save_file
 from support import FIXTURES, ITEMS, ROOT, need, said, streamd, words
@@ -18,6 +19,7 @@ from streamd.models.hub import fetch
 
 TRANSDUCERS = [FIXTURES / kind for kind in ("zipformer2", "nemo", "nemo_multilingual")]
 LARGE_LAYERS = 32
+PARAKEET_LAYERS = 24
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are Linux libraries")
 
@@ -50,6 +52,7 @@ def assert_all_start(models, *options, **variables):
         assert report["captures"] > 0 == report["faults"], report
         assert report["when_ready"]["allocations"] == report["when_ready"]["captures"] == 0, report
         assert report["when_ready"]["kernels"] > report["when_ready"]["launches"] > 0, report
+    return reports
 
 
 def test_base_starts_on_a_4_gib_card_and_then_takes_nothing_more():
@@ -83,6 +86,20 @@ def test_a_checkpoint_as_deep_as_the_largest_is_captured(tmp_path):
     assert_all_start([folder], "--streams", 1, STREAMD_CACHE_DIR=str(tmp_path))
 
 
+def test_a_parakeet_of_the_published_depth_is_captured_and_then_takes_nothing_more(tmp_path):
+    folder = random_parakeet.write(tmp_path / "deep", layers=PARAKEET_LAYERS, width=64, heads=1, biased=False)
+    (report,) = assert_all_start([folder], "--streams", 4, STREAMD_CACHE_DIR=str(tmp_path))
+    # An encoder that fell back to running uncaptured would launch each of its kernels.
+    assert report["when_ready"]["kernels"] > 10 * report["when_ready"]["launches"], report
+
+
+def test_parakeets_slots_take_no_more_of_a_card_than_their_size(tmp_path):
+    """They get half of the 2.25 GiB, and rounded up to a power of two they would leave too little for the rest."""
+    folder = random_parakeet.write(tmp_path / "wide", layers=4, width=1_024, heads=8, hidden=64)
+    (report,) = assert_all_start([folder], "--gib", 3.25, STREAMD_CACHE_DIR=str(tmp_path))
+    assert report["slots"] > 100 and report["used_gib"] < 1.75, report
+
+
 def test_a_step_is_a_few_launches_of_many_kernels():
     (line,) = script("gpu_costs.py", "steps", "--model", "tiny", "--streams", "1")
     costs = json.loads(line)
@@ -103,6 +120,6 @@ def test_auto_says_so_and_transcribes_on_the_cpu(on_a_card):
     assert "not using cuda: cuda failed its self-test" in done.stderr
 
 
-def test_tensorrt_rtx_builds_every_encoder_with_our_profile():
-    lines = script("build_engines.py", "tiny", *TRANSDUCERS)
-    assert ["built an engine" in line for line in lines] == [True] * 4
+def test_tensorrt_rtx_builds_every_encoder_with_our_profile(tmp_path):
+    lines = script("build_engines.py", "tiny", *TRANSDUCERS, random_parakeet.write(tmp_path))
+    assert ["built an engine" in line for line in lines] == [True] * 5

@@ -71,7 +71,7 @@ class AsWritten(Session):
 
     def run(self, inputs, *, keep=(), **options):
         outputs = super().run(inputs, keep=set(keep) - set(self.halves), **options)
-        assert all([np.isfinite(outputs.pop(name)).all() for name in self.halves])
+        assert all(np.isfinite(outputs.pop(name)).all() for name in self.halves)
         return outputs
 
 

@@ -44,7 +44,7 @@ class OnnxParakeet:
         key = fingerprint(graphs.VERSION, checkpoint.identity(), cells)
         self.graphs = folder = built_folder(runtime.cache / f"parakeet-{precision}-{key}", build)
         self._runtime, self._replay = runtime, runtime.fixed_shapes
-        self.rings = Rings(checkpoint.sizes, cells, pool_dtype(precision), runtime.device)
+        self.rings = Rings(checkpoint.sizes, cells, pool_dtype(precision), runtime)
         self.slot_bytes, self.max_batch = self.rings.slot_bytes, MAX_BATCH if runtime.on_gpu else _CPU_BATCH
         self.shapes = Shapes()
         if runtime.fixed_shapes:

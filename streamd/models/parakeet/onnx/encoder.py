@@ -73,8 +73,8 @@ def _view(g: Layers) -> _View:
 def _feed_forward(g: Layers, x: str, layer: str, which: int) -> str:
     name = f"{layer}.feed_forward{which}"
     hidden = g.normed_linear(x, f"{layer}.norm_feed_forward{which}", *g.checkpoint.linear(f"{name}.linear1"))
-    weight, bias = g.checkpoint.linear(f"{name}.linear2")
-    return g.add_linear(x, g.silu(hidden), weight / 2, bias / 2)
+    weight, bias = (each * np.float32(0.5) for each in g.checkpoint.linear(f"{name}.linear2"))
+    return g.add_linear(x, g.silu(hidden), weight, bias)
 
 
 def _scores_by_distance(g: Layers, queries: str, index: int, view: _View, cells: int) -> str:

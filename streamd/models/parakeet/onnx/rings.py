@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from streamd.errors import SettingsError
 from streamd.models.parakeet.checkpoint import Architecture
+from streamd.runtime.allocation import Allocator
+from streamd.runtime.providers import Runtime
 from streamd.runtime.tensors import MAX_GPU_ELEMENTS, DeviceTensor, size_bytes
 
 PARTS = 3
@@ -27,8 +29,9 @@ def pool_name(layer: int) -> str:
 class Rings:
     """Each layer has a pool of its own. One for them all would outgrow the 32 bits with which GPU kernels count."""
 
-    def __init__(self, sizes: Architecture, cells: int, dtype: type[np.floating], device: str) -> None:
-        self.sizes, self.cells, self.dtype, self._device = sizes, cells, dtype, device
+    def __init__(self, sizes: Architecture, cells: int, dtype: type[np.floating], runtime: Runtime) -> None:
+        self.sizes, self.cells, self.dtype, self._on_gpu = sizes, cells, dtype, runtime.on_gpu
+        self._allocator = Allocator(runtime, dtype, axes=2)
         self.slot_bytes = size_bytes((sizes.layers, cells, PARTS, sizes.width), dtype)
         self.most_gpu_slots = (MAX_GPU_ELEMENTS // (PARTS * sizes.width) - _SHARED_CELLS) // cells
         self.pools: dict[str, DeviceTensor] = {}
@@ -38,11 +41,10 @@ class Rings:
         return {pool_name(layer): shape for layer in range(self.sizes.layers)}
 
     def reserve(self, slots: int) -> None:
-        if self._device != "cpu" and slots > self.most_gpu_slots:
+        if self._on_gpu and slots > self.most_gpu_slots:
             raise SettingsError(f"a GPU can hold {self.most_gpu_slots} streams of this model; lower max_streams")
-        self.pools = {}
-        for name, shape in self.shapes(slots).items():
-            self.pools[name] = DeviceTensor.zeros(shape, self.dtype, self._device)
+        self.pools.clear()
+        self.pools |= {name: self._allocator.zeros(shape) for name, shape in self.shapes(slots).items()}
 
     def cells_of(self, slots: NDArray[np.int64], frames: NDArray[np.int64]) -> NDArray[np.int64]:
         return _SHARED_CELLS + slots * self.cells + frames % self.cells

@@ -19,7 +19,7 @@ _FULL_ENCODER_ROWS = 8_192  # With this many in a run, padding included, a large
 _LEAST_ROWS = 2
 _LANES = 16
 
-# How many copies of each large tensor a run holds at its peak, as measured.
+# How many copies of each large tensor a run holds at its peak. They leave room for an arena to fragment.
 _ROW_COPIES = 3
 _IMAGE_COPIES = 4
 _SCORE_COPIES = 8
