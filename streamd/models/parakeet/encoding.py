@@ -66,14 +66,15 @@ class EncodedAudio:
     def update(self, *, closes: bool) -> Routine[int]:
         """Encode the newest audio, and as much before it as is due. Returns the first frame that has changed."""
         window, origin, end = self.window, self._origin, self.window.end
-        first, _ = window.freezer.advance(end - origin, deep=closes, live=window.is_live)
+        first, deep = window.freezer.advance(end - origin, deep=closes, live=window.is_live)
         first += origin
         if closes:
             window.freezer.freeze()
         if first < end:
-            sees = max(origin, first - window.span(self._tuning.context_ms), end - CELLS)
+            mask = self._tuning.main_mask * deep
+            sees = max(origin, first - window.span(self._tuning.context_ms), end + mask - CELLS)
             mels = self._mels(max(first - 1, origin), end, since=origin)
-            encoded = yield EncodeFrames(mels, sees, first, end)
+            encoded = (yield EncodeFrames(np.pad(mels, ((0, 8 * mask), (0, 0))), sees, first, end + mask))[: end - first]
             kept = self.frames[: first - self.first]
             self.frames = np.concatenate([kept, encoded])[-CELLS:]
             self.first = end - len(self.frames)
@@ -83,8 +84,9 @@ class EncodedAudio:
         """These frames, as if they were a recording of their own. They borrow the slot's cells after the newest."""
         spare = self.window.end
         mels = self._mels(start, end, since=start if self._tuning.own_statistics else self._origin)
-        encoded: Floats = yield EncodeFrames(mels, spare, spare, spare + end - start)
-        return encoded
+        mask = self._tuning.alone_mask
+        encoded: Floats = yield EncodeFrames(np.pad(mels, ((0, 8 * mask), (0, 0))), spare, spare, spare + end - start + mask)
+        return encoded[: end - start]
 
     def _mels(self, start: int, end: int, *, since: int) -> Floats:
         window = self.window

@@ -11,27 +11,39 @@ from streamd.models.contract import Chunk, Guidance, Model, Threading, Update
 from streamd.models.parakeet.backends import load_backend
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.encoding import CELLS, EncodedAudio
+from streamd.models.parakeet.guiding.alphabets import written_languages
 from streamd.models.parakeet.requests import EncodeFrames, Join, Predict, Request
 from streamd.models.parakeet.search import GreedySearch, Prefix
-from streamd.models.parakeet.steering import Steering
+from streamd.models.parakeet.steering import Knowledge, Steering
 from streamd.models.parakeet.transcriber import ParakeetStream
 from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.parakeet.vocabulary import Pieces
 from streamd.models.streaming.batching import run_together
+from streamd.models.streaming.languages import check_script, listed_languages, unwritable_languages
 from streamd.models.weights import Precision
 from streamd.runtime.providers import Runtime
 
 
 class Parakeet(Model[ParakeetStream]):
     live_cost = 2.0
+    detects_language = True
 
-    def __init__(self, name: str, folder: Path, runtime: Runtime, precision: Precision, *, kernels: Any = "auto") -> None:
+    def __init__(
+        self, name: str, folder: Path, runtime: Runtime, precision: Precision, *, kernels: Any = "auto"
+    ) -> None:
         self.name, self.runtime, self.precision, self.kernels = name, runtime, precision, kernels
         self.checkpoint = checkpoint = ParakeetCheckpoint(folder)
         self.tuning, self.pieces = ParakeetTuning(), Pieces(folder, checkpoint.sizes.blank)
+        self.languages = listed_languages(folder) or written_languages(self.pieces.texts)
+        self._knowledge = Knowledge(self.pieces, self.languages)
+        self._unwritable = () if self.languages else unwritable_languages(self.pieces.pieces)
         self.backend = load_backend(checkpoint, runtime, precision, kernels, CELLS)
         self.slot_bytes, self.max_batch = self.backend.slot_bytes, self.backend.max_batch
         self.threading = Threading.FIXED if self.backend.name == "onnx" else Threading.PER_STEP
+
+    def check(self, guidance: Guidance) -> None:
+        super().check(guidance)
+        check_script(self.name, guidance.language, self._unwritable)
 
     def reserve(self, slots: int) -> None:
         self.backend.reserve(slots)
@@ -46,7 +58,8 @@ class Parakeet(Model[ParakeetStream]):
     def open(self, slot: int, guidance: Guidance) -> ParakeetStream:
         sizes, tuning = self.checkpoint.sizes, self.tuning
         search = GreedySearch(sizes, self.pieces, tuning, self._opening)
-        return ParakeetStream(slot, EncodedAudio(sizes, tuning), Steering(search, guidance), tuning, guidance)
+        steering = Steering(search, self._knowledge, guidance)
+        return ParakeetStream(slot, EncodedAudio(sizes, tuning), steering, tuning, guidance)
 
     def retune(self, state: ParakeetStream, guidance: Guidance) -> None:
         state.retune(guidance)

@@ -40,6 +40,9 @@ class Point(NamedTuple):
     prefix: Prefix
     token: Token | None = None  # What the step wrote.
     spoke: int | None = None  # The frame of the last token since the predictor began.
+    score: float = 0.0  # The logarithm of the probability of all the steps so far.
+    is_steered: bool = False  # Whether the search left its own way here, to keep to a language.
+    heard: Token | None = None  # What the step wrote, if `token` has been rewritten or withheld.
 
 
 class GreedySearch:
@@ -52,10 +55,13 @@ class GreedySearch:
         """Where a text starts."""
         return Point(frame, self._opening.alone())
 
-    def run(self, point: Point, frames: Floats, first: int, bias: Floats | None) -> Routine[list[Point]]:
+    def run(
+        self, point: Point, frames: Floats, first: int, bias: Floats | None, *, refused: int | None = None
+    ) -> Routine[list[Point]]:
         """The steps from `point` to the end of `frames`, which begin with frame `first`.
 
-        `bias` is added to the tokens' logits. It chooses among them, and never makes a blank of one.
+        `bias` is added to the tokens' logits. It chooses among them, and never makes a blank of one. The first token
+        is not `refused`.
         """
         sizes, trail, stays = self._sizes, [], 0
         logits, scored_from = np.zeros((0, sizes.logits), np.float32), 0
@@ -63,20 +69,31 @@ class GreedySearch:
             if frame >= scored_from + len(logits):
                 logits = yield Join(frames[frame - first :][:_JOINED_FRAMES], point.prefix.output)
                 scored_from = frame
-            row = logits[frame - scored_from]
-            token = self._choose(row[: sizes.blank + 1], point, bias)
-            duration = sizes.durations[row[sizes.blank + 1 :].argmax()]
+            scores, duration = self._read(logits[frame - scored_from])
+            token = self._choose(scores, point, bias, refused)
+            score = point.score + float(scores[token.id if token else -1])
             stays = 0 if duration else stays + 1
             if not duration and (token is None or stays >= sizes.tokens_per_frame):
                 duration, stays = 1, 0
             if token is None:
-                point = Point(frame + duration, point.prefix, None, point.spoke)
+                point = Point(frame + duration, point.prefix, None, point.spoke, score)
             else:
-                point, logits = Point(frame + duration, (yield from point.prefix.then(token.id)), token, frame), logits[:0]
+                point = Point(frame + duration, (yield from point.prefix.then(token.id)), token, frame, score)
+                logits, refused = logits[:0], None
             trail.append(point)
         return trail
 
-    def _choose(self, logits: Floats, point: Point, bias: Floats | None) -> Token | None:
+    def weigh(self, point: Point, frames: Floats, first: int) -> Routine[tuple[Floats, int]]:
+        """The log probability of each next token, with the blank last, and how many frames the step takes."""
+        (row,) = yield Join(frames[point.frame - first :][:1], point.prefix.output)
+        return self._read(row)
+
+    def _read(self, row: Floats) -> tuple[Floats, int]:
+        sizes = self._sizes
+        logits = row[: sizes.blank + 1] - row[: sizes.blank + 1].max()
+        return logits - np.log(np.exp(logits).sum()), sizes.durations[row[sizes.blank + 1 :].argmax()]
+
+    def _choose(self, logits: Floats, point: Point, bias: Floats | None, refused: int | None) -> Token | None:
         """The token that a frame gives, or None for the blank."""
         tuning, best = self._tuning, int(logits[:-1].argmax())
         # Before a text's first token, favouring words would turn noise into text.
@@ -84,10 +101,11 @@ class GreedySearch:
         if logits[-1] > logits[best] + (tuning.nudge if is_overdue and self._pieces.opens_word[best] else 0):
             return None
         if bias is not None:
-            best = int((logits[:-1] + bias).argmax())
-        top = logits.max()
-        probability = math.exp(logits[best] - top) / float(np.exp(logits - top).sum())
-        return Token(best, self._pieces.pieces[best], probability, point.frame, point.frame)
+            biased = logits[:-1] + bias
+            if refused is not None:
+                biased[refused] = -np.inf
+            best = int(biased.argmax())
+        return Token(best, self._pieces.pieces[best], math.exp(logits[best]), point.frame, point.frame)
 
 
 def tokens_of(trail: Sequence[Point]) -> list[Token]:

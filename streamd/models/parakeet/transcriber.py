@@ -112,7 +112,8 @@ class ParakeetStream:
             if len(window.voiced(start, word.start)) >= window.span(tuning.hole_ms):
                 return Hole(index, start, word.start)
             start = max(start, self._own_end(word))
-        if len(window.voiced(start, window.end)) >= window.span(tuning.hole_ms if closes else tuning.open_hole_ms):
+        least_ms = tuning.open_hole_ms if not closes else tuning.tail_hole_ms if words or self._trail[0].spoke is not None else tuning.lone_hole_ms
+        if len(window.voiced(start, window.end)) >= window.span(least_ms):
             return Hole(len(words), start, window.end)
         return None
 

@@ -38,6 +38,10 @@ class ParakeetTuning(Pacing):
     hole_ms: int = 880  # This much speech with no token is heard again.
     open_hole_ms: int = 1_200  # So is this much, before any word has followed it.
     recovered: float = 0.0  # The mean confidence that words need when they are found in this way.
+    alone_mask: int = 16
+    main_mask: int = 0
+    lone_hole_ms: int = 240
+    tail_hole_ms: int = 560
     adopt: int = 1
     cheap: int = 0
     own_statistics: int = 1

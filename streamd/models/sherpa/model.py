@@ -12,13 +12,14 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.fbank import Fbank
 from streamd.audio.mel import HOP_SAMPLES
 from streamd.errors import SettingsError
-from streamd.models.contract import Chunk, Guidance, Model, Piece, Update, language_code
+from streamd.models.contract import Chunk, Guidance, Model, Piece, Update
 from streamd.models.diagnostics import Diagnostics
 from streamd.models.sherpa.files import find_files, read_symbols, symbol_bytes
 from streamd.models.sherpa.graphs import Graphs, Joined
-from streamd.models.sherpa.languages import stated_languages, unwritable_languages
+from streamd.models.sherpa.languages import stated_languages
 from streamd.models.sherpa.layout import read_layout
 from streamd.models.streaming.boosting import Spellings, TermBoost
+from streamd.models.streaming.languages import check_script, unwritable_languages
 from streamd.models.streaming.words import Token, split_words
 from streamd.models.vad.voicing import Voicing
 from streamd.runtime.providers import Runtime
@@ -72,8 +73,8 @@ class Transducer(Model[Decoding]):
         super().check(guidance)
         if self.layout.prompts:
             self._told(guidance.language)
-        elif not self.languages and (code := language_code(guidance.language)) in self._unwritable:
-            raise SettingsError(f"{self.name} has no language {code!r}, because it lacks its script; use auto")
+        elif not self.languages:
+            check_script(self.name, guidance.language, self._unwritable)
 
     def open(self, slot: int, guidance: Guidance) -> Decoding:
         """No transducer can use a prompt. Asking for a language changes nothing in one that cannot be told it."""
