@@ -38,7 +38,7 @@ class EncodedAudio:
     """Frames count from the start of the stream's heard audio, with the silence that completes each segment."""
 
     def __init__(self, sizes: Architecture, tuning: ParakeetTuning) -> None:
-        self._tuning = tuning
+        self.tuning = tuning
         self.window = Window(EmphasisedMel(sizes.mel_bins), FRAME_SAMPLES, tuning)
         self.frames: Floats = np.zeros((0, sizes.decoder_width), np.float32)  # The newest, as they were last encoded.
         self.first = 0  # The first of them.
@@ -48,12 +48,12 @@ class EncodedAudio:
     def append(self, chunk: Chunk) -> int:
         """Returns how many samples of silence it added, so that the end of a segment is the end of a frame."""
         window, silence = self.window, 0
-        window.forget_before(window.end - window.span(self._tuning.statistics_ms))
+        window.forget_before(window.end - window.span(self.tuning.statistics_ms))
         window.append(chunk.samples, chunk.speech, live=chunk.live)
         self._samples += len(chunk.samples)
         if chunk.closes:
             if len(window.voiced(window.end - _CUT_OFF_FRAMES, window.end)):
-                silence = self._tuning.closing_silence_ms * SAMPLE_RATE // 1_000
+                silence = self.tuning.closing_silence_ms * SAMPLE_RATE // 1_000
             silence += (_OVERHANG_SAMPLES - self._samples - silence) % FRAME_SAMPLES
             window.append(zeros := np.zeros(silence, np.float32), zeros, live=chunk.live)
             self._samples += silence
@@ -61,20 +61,18 @@ class EncodedAudio:
 
     def begin(self, frame: int) -> None:
         """Make the audio before `frame` no context. All that follows it is encoded afresh."""
-        self._origin, self.window.freezer = frame, Freezer(self._tuning, FRAME_MS)
+        self._origin, self.window.freezer = frame, Freezer(self.tuning, FRAME_MS)
 
-    def update(self, *, closes: bool) -> Routine[int]:
+    def update(self, *, deep: bool, closes: bool) -> Routine[int]:
         """Encode the newest audio, and as much before it as is due. Returns the first frame that has changed."""
         window, origin, end = self.window, self._origin, self.window.end
-        first, deep = window.freezer.advance(end - origin, deep=closes, live=window.is_live)
+        first, _ = window.freezer.advance(end - origin, deep=deep or closes, live=window.is_live)
         first += origin
         if closes:
             window.freezer.freeze()
         if first < end:
-            mask = self._tuning.main_mask * deep
-            sees = max(origin, first - window.span(self._tuning.context_ms), end + mask - CELLS)
-            mels = self._mels(max(first - 1, origin), end, since=origin)
-            encoded = (yield EncodeFrames(np.pad(mels, ((0, 8 * mask), (0, 0))), sees, first, end + mask))[: end - first]
+            sees = max(origin, first - window.span(self.tuning.context_ms), end - CELLS)
+            encoded = yield EncodeFrames(self._mels(max(first - 1, origin), end, since=origin), sees, first, end)
             kept = self.frames[: first - self.first]
             self.frames = np.concatenate([kept, encoded])[-CELLS:]
             self.first = end - len(self.frames)
@@ -82,10 +80,9 @@ class EncodedAudio:
 
     def alone(self, start: int, end: int) -> Routine[Floats]:
         """These frames, as if they were a recording of their own. They borrow the slot's cells after the newest."""
-        spare = self.window.end
-        mels = self._mels(start, end, since=start if self._tuning.own_statistics else self._origin)
-        mask = self._tuning.alone_mask
-        encoded: Floats = yield EncodeFrames(np.pad(mels, ((0, 8 * mask), (0, 0))), spare, spare, spare + end - start + mask)
+        spare, masked = self.window.end, self.window.span(self.tuning.mask_ms)
+        mels = np.pad(self._mels(start, end, since=start), ((0, MELS_PER_FRAME * masked), (0, 0)))
+        encoded: Floats = yield EncodeFrames(mels, spare, spare, spare + end - start + masked)
         return encoded[: end - start]
 
     def _mels(self, start: int, end: int, *, since: int) -> Floats:

@@ -34,6 +34,7 @@ class Parakeet(Model[ParakeetStream]):
         self.name, self.runtime, self.precision, self.kernels = name, runtime, precision, kernels
         self.checkpoint = checkpoint = ParakeetCheckpoint(folder)
         self.tuning, self.pieces = ParakeetTuning(), Pieces(folder, checkpoint.sizes.blank)
+        self._spelt = frozenset(self.pieces.pieces)
         self.languages = listed_languages(folder) or written_languages(self.pieces.texts)
         self._knowledge = Knowledge(self.pieces, self.languages)
         self._unwritable = () if self.languages else unwritable_languages(self.pieces.pieces)
@@ -59,7 +60,7 @@ class Parakeet(Model[ParakeetStream]):
         sizes, tuning = self.checkpoint.sizes, self.tuning
         search = GreedySearch(sizes, self.pieces, tuning, self._opening)
         steering = Steering(search, self._knowledge, guidance)
-        return ParakeetStream(slot, EncodedAudio(sizes, tuning), steering, tuning, guidance)
+        return ParakeetStream(slot, EncodedAudio(sizes, tuning), steering, self._spelt, guidance)
 
     def retune(self, state: ParakeetStream, guidance: Guidance) -> None:
         state.retune(guidance)

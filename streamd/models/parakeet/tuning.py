@@ -21,11 +21,10 @@ class ParakeetTuning(Pacing):
     young_ms: int = 6_000
     context_ms: int = 15_000  # The audio before an update's first frame that it attends to.
     statistics_ms: int = 30_000  # Features are normalised over this much audio.
-    forget_pause_ms: int = 30_000  # After a pause this long, the earlier audio is no context.
+    forget_pause_ms: int = 1_000  # After a pause this long, the earlier audio is no context.
     closing_silence_ms: int = 160  # It follows speech that is cut off, as the last tokens come a little late.
 
     # Settling
-    hold_ms: int = 100_000
     hold_unsure_ms: int = 1_200
 
     # The search
@@ -33,15 +32,16 @@ class ParakeetTuning(Pacing):
     nudge: float = 1.5  # ...by this many nats.
     edge_ms: int = 480  # A partial stops before a doubtful word that is this near the end of the audio.
 
-    # Wordless speech
-    token_ms: int = 240  # The speech after a token that is its own.
-    hole_ms: int = 880  # This much speech with no token is heard again.
-    open_hole_ms: int = 1_200  # So is this much, before any word has followed it.
-    recovered: float = 0.0  # The mean confidence that words need when they are found in this way.
-    alone_mask: int = 16
-    main_mask: int = 0
-    lone_hole_ms: int = 240
-    tail_hole_ms: int = 560
-    adopt: int = 1
-    cheap: int = 0
-    own_statistics: int = 1
+    # The speech after a word's last token that is still its own
+    token_ms: int = 240
+    figure_ms: int = 400
+    amount_ms: int = 1_040
+
+    # How much speech with no token is heard again
+    hole_ms: int = 880  # Before a word.
+    open_hole_ms: int = 1_200  # Before any word has followed it.
+    last_hole_ms: int = 560  # At the end of a segment.
+    only_hole_ms: int = 240  # In a segment that has no word.
+    lead_ms: int = 320  # A second hearing begins this long before the speech...
+    mask_ms: int = 1_280  # ...and has this much masked audio after it, or else a short phrase gets no words.
+    longest_try_ms: int = 4_000  # Of a hole that is still growing, only this much is heard yet again.
