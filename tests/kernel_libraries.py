@@ -23,11 +23,11 @@ class EmulatedLibrary:
 
     BASE = 0x2000_0000
 
-    def __init__(self, cache_dir, folder, cpu="cortex-a76"):
-        for program in ("qemu-aarch64", "aarch64-linux-gnu-gcc"):
-            need(program)
+    def __init__(self, cache_dir, folder, cpu="cortex-a76", program=PROGRAM):
+        for tool in ("qemu-aarch64", "aarch64-linux-gnu-gcc"):
+            need(tool)
         self.target, self._cpu, self._program = targets.ARM_DOT, cpu, folder / "emulated"
-        code = machine_code(PROGRAM, self.target, "aarch64-unknown-linux-gnu", cache_dir)
+        code = machine_code(program, self.target, "aarch64-unknown-linux-gnu", cache_dir)
         source = Path(__file__).parent / "kernels" / "emulated.c"
         self._entries = list(json.loads(code.with_name("entries.json").read_bytes()))
         entries = f"-DENTRIES={','.join(self._entries)}"
@@ -58,11 +58,26 @@ class EmulatedLibrary:
                 value.array.reshape(-1)[:] = np.frombuffer(after, value.dtype, value.array.size, offset)
 
 
-@pytest.fixture(scope="session")
-def best(cache_dir):
+EVERY_TARGET = [*targets.FASTEST_FIRST, AVX_VNNI_AS_AVX512]
+
+
+def best_library(program, cache_dir):
     if not usable_targets():
         pytest.skip("the kernels do not serve this processor")
-    return load_library(PROGRAM, usable_targets()[0], cache_dir)
+    return load_library(program, usable_targets()[0], cache_dir)
+
+
+def library_for(program, target, cache_dir, tmp_path_factory):
+    if cpu_features().issuperset(target.features):
+        return load_library(program, target, cache_dir)
+    if target == targets.ARM_DOT and platform.system() == "Linux":
+        return EmulatedLibrary(cache_dir, tmp_path_factory.mktemp("arm"), program=program)
+    pytest.skip(f"this processor lacks {target.name}")
+
+
+@pytest.fixture(scope="session")
+def best(cache_dir):
+    return best_library(PROGRAM, cache_dir)
 
 
 @pytest.fixture(scope="session")
@@ -70,10 +85,6 @@ def plain(best, cache_dir):
     return load_library(PROGRAM, targets.plain(best.target), cache_dir)
 
 
-@pytest.fixture(scope="session", params=[*targets.FASTEST_FIRST, AVX_VNNI_AS_AVX512], ids=lambda target: target.tiles)
+@pytest.fixture(scope="session", params=EVERY_TARGET, ids=lambda target: target.tiles)
 def library(request, cache_dir, tmp_path_factory):
-    if cpu_features().issuperset(request.param.features):
-        return load_library(PROGRAM, request.param, cache_dir)
-    if request.param == targets.ARM_DOT and platform.system() == "Linux":
-        return EmulatedLibrary(cache_dir, tmp_path_factory.mktemp("arm"))
-    pytest.skip(f"this processor lacks {request.param.name}")
+    return library_for(PROGRAM, request.param, cache_dir, tmp_path_factory)

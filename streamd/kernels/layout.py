@@ -67,11 +67,11 @@ class Matrix(Record):
 
 
 class Linear(Record):
-    """A matrix whose rows are spread before they are quantised. Each input first gets a gain, and then a shift."""
+    """A matrix whose rows are spread before they are quantised. Each input first gets a gain."""
 
     matrix: Matrix
     gains: Float32s
-    shifts: Float32s
+    shifts: Float32s  # Added after the gains, to normalised rows only.
 
 
 class KvView(Record):

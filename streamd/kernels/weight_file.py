@@ -20,19 +20,25 @@ from streamd.runtime.cache import built_folder
 
 log = logging.getLogger(__name__)
 
+_HUGE_PAGE_BYTES = 2 << 20  # Linux caches a file in huge pages only where it was written in whole ones.
+
 NamedWeight = tuple[str, PackedMatrix | PackedLinear | NDArray[Any]]
 
 
 def _write(folder: Path, convert: Callable[[], Iterable[NamedWeight]]) -> None:
     log.info("packing the weights for the kernels, once")
-    index = {}
+    index, pending = {}, bytearray()
     with (folder / "weights.bin").open("wb") as file:
         for name, part in tqdm(convert(), desc="packing weights", unit="matrix", leave=False, disable=None):
             arrays = {"values": part} if isinstance(part, np.ndarray) else part._asdict()
             for field, values in arrays.items():
-                file.write(bytes(-file.tell() % STEP_BYTES))
-                index[f"{name}.{field}"] = file.tell(), values.dtype.name, values.shape
-                file.write(np.ascontiguousarray(values).data)
+                pending += bytes(-len(pending) % STEP_BYTES)
+                index[f"{name}.{field}"] = file.tell() + len(pending), values.dtype.name, values.shape
+                pending += values.tobytes()
+            whole = len(pending) - len(pending) % _HUGE_PAGE_BYTES
+            file.write(pending[:whole])
+            del pending[:whole]
+        file.write(pending)
     (folder / "index.json").write_text(json.dumps(index))
 
 

@@ -60,6 +60,10 @@ def specialise(translated: Path, target: Target, triple: str, out: Path) -> None
     options.inlining_threshold = _INLINING_THRESHOLD
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(whole, passes)
+    # LLVM's loader silently binds no symbol at all if one is missing, and the first nap would then crash.
+    needed = (each.name for each in whole.functions if each.is_declaration)
+    if foreign := [name for name in needed if name != NAP and not name.startswith("llvm.")]:
+        raise ValueError(f"a kernel may raise or allocate, as the program calls {', '.join(foreign)}")
     (out / "kernels.o").write_bytes(machine.emit_object(whole))
     shutil.copy(translated / "entries.json", out)
 

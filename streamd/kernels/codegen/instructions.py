@@ -57,7 +57,7 @@ def _arm_words(b: Builder, sums: Value, columns: Value, row: Value) -> Value:
 
 
 INSTRUCTION_SETS = {
-    "avx512-vnni": InstructionSet(16, 4, 1, _vnni("vpdpbusd", "v"), _vnni("vpdpwssd", "v")),
+    "avx512-vnni": InstructionSet(16, 4, 4, _vnni("vpdpbusd", "v"), _vnni("vpdpwssd", "v")),
     "avx-vnni": InstructionSet(8, 1, 4, _vnni("{vex} vpdpbusd", "x"), _vnni("{vex} vpdpwssd", "x")),
     # The same loops in AVX-512's encoding, so that a processor without AVX-VNNI can test them.
     "avx-vnni-evex": InstructionSet(8, 1, 4, _vnni("vpdpbusd", "x"), _vnni("vpdpwssd", "x")),

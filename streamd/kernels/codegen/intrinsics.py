@@ -248,6 +248,16 @@ def prefetch_bytes(b: Builder, source: Int8s) -> None:
 
 
 @primitive
+def bytes_of_floats(b: Builder, source: Float32s) -> Int8s:
+    return cast(Int8s, b.bitcast(source, I8.as_pointer()))
+
+
+@primitive
+def bytes_of_halves(b: Builder, source: Float16s) -> Int8s:
+    return cast(Int8s, b.bitcast(source, I8.as_pointer()))
+
+
+@primitive
 def as_words(b: Builder, source: Int8s) -> Int16s:
     return cast(Int16s, b.bitcast(source, I16.as_pointer()))
 

@@ -1,6 +1,7 @@
 """The fast versions of the loops in `plain`, which keep a tile's sums in registers. Addresses here count in bytes."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -27,6 +28,7 @@ from streamd.kernels.layout import (
 )
 
 _VALUE_STEPS, _RUN_STEPS = LANES // 2, RUN // 4
+_SPARSE_STEPS = 4
 _SKETCH_RUN_LINES = 4  # That is 32 products of at most 3 times 127 in each 16-bit sum.
 
 
@@ -34,7 +36,7 @@ class _Tile:
     """The sums of a fixed number of rows, for as many strips as the registers hold."""
 
     def __init__(self, b: Builder, isa: InstructionSet, rows: int) -> None:
-        self.b, self.isa = b, isa
+        self.b, self.isa, self.rows = b, isa, rows
         self._kind = ir.VectorType(I32, isa.lanes)
         self._parts = range(0, STEP_BYTES, 4 * isa.lanes)
         registers = isa.strips * len(self._parts)
@@ -93,14 +95,27 @@ class _Tile:
             write(self.b, place, self.b.add(widened, read(self.b, self._kind, place)))
 
 
-def _multiply_bytes(
-    tile: _Tile, levels: Number, stride: Number, panel: Number, size: Number, sums: Number, ahead: Number, pace: Number
-) -> None:
-    b, steps, offsets = tile.b, size // 4, levels + size
+def _multiply_bytes(tile: _Tile, *arguments: Number) -> None:
+    """Among many rows each tile has little to prefetch, and is faster without the instructions that would repeat."""
+    if tile.rows < TILE_ROWS:
+        _multiply_bytes_fetching(tile, 1, *arguments)
+        return
+    is_slow = tile.b.icmp_signed("<=", arguments[-1].value, I64(STEP_BYTES // _SPARSE_STEPS))
+    with tile.b.if_else(is_slow) as branches:
+        for branch, every in zip(branches, (_SPARSE_STEPS, 1), strict=True):
+            with branch:
+                _multiply_bytes_fetching(tile, every, *arguments)
+
+
+def _multiply_bytes_fetching(tile: _Tile, every: int, *arguments: Number) -> None:
+    """It prefetches at one in `every` of the steps of the strips."""
+    levels, stride, panel, size, sums, ahead, pace = arguments
+    b, steps, offsets, written = tile.b, size // 4, levels + size, itertools.count()
 
     def add(step: Number) -> None:
-        for strip in strips:
-            fetch_early(b, (ahead + (strip * steps + step) * pace).value)
+        for index in range(len(strips)):
+            if next(written) % every == 0:
+                fetch_early(b, (ahead + (strips[0] * steps + step * len(strips) + index) * pace).value)
         columns = [panel + (strip * steps + step) * STEP_BYTES for strip in strips]
         tile.add(tile.isa.add_bytes, levels + step * 4, stride, columns)
 

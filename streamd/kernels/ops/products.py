@@ -2,14 +2,26 @@
 
 from collections.abc import Callable
 
-from streamd.kernels.codegen.intrinsics import as_words, fma, load, load_sums, prefetch, splat, store, store_halves
+from streamd.kernels.codegen.intrinsics import (
+    as_words,
+    bytes_of_floats,
+    bytes_of_halves,
+    fma,
+    load,
+    load_sums,
+    prefetch,
+    prefetch_bytes,
+    splat,
+    store,
+    store_halves,
+)
 from streamd.kernels.codegen.language import Vector, entry, kernel
 from streamd.kernels.codegen.plain import multiply_bytes, multiply_sketch, multiply_words
 from streamd.kernels.layout import LANES, PANEL, ROW_GAP, STEP_BYTES, TILE_ROWS, KvBatch, Matrix, Thread
 from streamd.kernels.ops.kv_cache import head_state, prefetch_half_page, store_key, store_query, store_value
 from streamd.kernels.ops.phases import finish, share
 from streamd.kernels.ops.quantising import level_stride, quantise_row
-from streamd.kernels.records import Float32s
+from streamd.kernels.records import Float32s, Int8s
 
 Activation = Callable[[Vector], Vector]
 """A kernel or a primitive."""
@@ -24,20 +36,17 @@ def tile_rows(left: int) -> int:
 
 
 @kernel
-def multiply_tile(thread: Thread, matrix: Matrix, panel: int, first: int, rows: int) -> int:
-    """Sum the tile that starts at the row `first`, and return the row after it.
-
-    Matrices lie in the order of their use, so each tile can prefetch its share of this thread's likely next panel.
-    """
-    size, count, threads = matrix.inputs, tile_rows(rows - first), thread.count
+def _multiply_tile(thread: Thread, matrix: Matrix, panel: int, first: int, rows: int, leap: int) -> int:
+    """Matrices lie in the order of their use, so each tile can prefetch its share of the panel `leap` further on."""
+    size, count = matrix.inputs, tile_rows(rows - first)
     column_bytes, stride = size * matrix.bits // 8, level_stride(2 * size if matrix.bits == 16 else size)
     levels, weights = thread.workspace.levels + first * stride, matrix.levels + panel * PANEL * column_bytes
     start, end = STEP_BYTES * first // rows, STEP_BYTES * (first + count) // rows
-    sums, ahead, pace = thread.scratch.sums, weights + (threads * PANEL + start) * column_bytes, end - start
+    sums, ahead, pace = thread.scratch.sums, weights + (leap * PANEL + start) * column_bytes, end - start
     if first == 0:
         for column in range(0, PANEL, LANES):
-            prefetch(matrix.scales + (panel + threads) * PANEL + column)
-            prefetch(matrix.biases + (panel + threads) * PANEL + column)
+            prefetch(matrix.scales + (panel + leap) * PANEL + column)
+            prefetch(matrix.biases + (panel + leap) * PANEL + column)
     if matrix.bits == 8:
         multiply_bytes(count, levels, stride, weights, size, sums, ahead, pace)
     elif matrix.bits == 2:
@@ -45,6 +54,20 @@ def multiply_tile(thread: Thread, matrix: Matrix, panel: int, first: int, rows: 
     else:
         multiply_words(count, as_words(levels), stride // 2, as_words(weights), size, sums, ahead, pace)
     return first + count
+
+
+@kernel
+def multiply_tile(thread: Thread, matrix: Matrix, panel: int, first: int, rows: int) -> int:
+    """Sum the tile that starts at the row `first`, and return the row after it."""
+    return _multiply_tile(thread, matrix, panel, first, rows, thread.count)
+
+
+@kernel
+def _prefetch_tile(place: Int8s, stride: int, size: int) -> None:
+    """The weights have pushed a tile's destination out of the cache, so it is fetched while the tile is summed."""
+    for row in range(TILE_ROWS):
+        for line in range(0, size, STEP_BYTES):
+            prefetch_bytes(place + row * stride + line)
 
 
 @kernel
@@ -81,13 +104,14 @@ product = product_with(_identity)
 
 @kernel
 def add_to_residual(thread: Thread, matrix: Matrix) -> None:
-    rows, workspace = thread.rows, thread.workspace
+    rows, residual, stride = thread.rows, thread.workspace.residual, thread.workspace.width + ROW_GAP
     for panel in share(thread, matrix.panels):
         end = 0
         while end < rows:
+            _prefetch_tile(bytes_of_floats(residual + end * stride + panel * PANEL), 4 * stride, 4 * PANEL)
             first, end = end, multiply_tile(thread, matrix, panel, end, rows)
             for row in range(first, end):
-                out = workspace.residual + row * (workspace.width + ROW_GAP) + panel * PANEL
+                out = residual + row * stride + panel * PANEL
                 for column in range(0, PANEL, LANES):
                     store(out + column, load(out + column) + tile_result(thread, matrix, panel, first, row, column))
 
@@ -97,13 +121,14 @@ def expand_with(activation: Activation) -> Callable[[Thread, Matrix], None]:
 
     @kernel
     def expand(thread: Thread, matrix: Matrix) -> None:
-        rows = thread.rows
+        rows, hidden, stride = thread.rows, thread.workspace.hidden, matrix.panels * PANEL + ROW_GAP
         for panel in share(thread, matrix.panels):
             end = 0
             while end < rows:
+                _prefetch_tile(bytes_of_halves(hidden + end * stride + panel * PANEL), 2 * stride, 2 * PANEL)
                 first, end = end, multiply_tile(thread, matrix, panel, end, rows)
                 for row in range(first, end):
-                    out = thread.workspace.hidden + row * (matrix.panels * PANEL + ROW_GAP) + panel * PANEL
+                    out = hidden + row * stride + panel * PANEL
                     for column in range(0, PANEL, LANES):
                         store_halves(out + column, activation(tile_result(thread, matrix, panel, first, row, column)))
 
@@ -124,7 +149,8 @@ def project(thread: Thread, matrix: Matrix, batch: KvBatch, first_layer: int, ha
                 state = head_state(workspace, batch.views[batch.owners[last]], layer, head)
                 prefetch_half_page(workspace, state, cells[last], tensor % 2)
             for part in range(parts):
-                end = multiply_tile(thread, matrix, item * parts + part, first, rows)
+                leap = 1 if part < parts - 1 else (thread.count - 1) * parts + 1
+                end = _multiply_tile(thread, matrix, item * parts + part, first, rows, leap)
                 for row in range(first, end):
                     for column in range(0, PANEL, LANES):
                         result = tile_result(thread, matrix, item * parts + part, first, row, column)

@@ -7,10 +7,12 @@ largest power of two that divides the row's. A program gives `put` each vector o
 from collections.abc import Callable
 
 from streamd.kernels.codegen.intrinsics import (
+    bytes_of_halves,
     fma,
     load,
     load_halves,
     pick,
+    prefetch_bytes,
     read,
     root,
     single,
@@ -73,7 +75,7 @@ def _mix_vectors(line: Float32s, size: int) -> None:
 
 @kernel
 def put(thread: Thread, linear: Linear, index: int, x: Vector) -> None:
-    store(thread.scratch.spread + index, _mix_lanes(fma(x, load(linear.gains + index), load(linear.shifts + index))))
+    store(thread.scratch.spread + index, _mix_lanes(x * load(linear.gains + index)))
 
 
 @kernel
@@ -109,9 +111,10 @@ def take_normalised_row(thread: Thread, linear: Linear, row: int) -> None:
     width = thread.workspace.width
     source = thread.workspace.residual + row * (width + ROW_GAP)
     mean = mean_of(source, width)
-    gain = splat(inverse_deviation(source, width, mean))
+    gain, line = splat(inverse_deviation(source, width, mean)), thread.scratch.spread
     for index in range(0, width, LANES):
-        put(thread, linear, index, (load(source + index) - mean) * gain)
+        normal = (load(source + index) - mean) * gain
+        store(line + index, _mix_lanes(fma(normal, load(linear.gains + index), load(linear.shifts + index))))
     take_row(thread, linear, row)
 
 
@@ -136,8 +139,11 @@ def take_hidden(thread: Thread, linear: Linear) -> None:
     size = linear.matrix.inputs
     for item in share(thread, -(-thread.rows // ROWS_PER_ITEM)):
         for row in range(item * ROWS_PER_ITEM, min(thread.rows, (item + 1) * ROWS_PER_ITEM)):
-            for index in range(0, size, LANES):
-                put(thread, linear, index, load_halves(thread.workspace.hidden + row * (size + ROW_GAP) + index))
+            source = thread.workspace.hidden + row * (size + ROW_GAP)
+            for index in range(0, size, 2 * LANES):
+                prefetch_bytes(bytes_of_halves(source + (size + ROW_GAP + index)))
+                put(thread, linear, index, load_halves(source + index))
+                put(thread, linear, index + LANES, load_halves(source + index + LANES))
             take_row(thread, linear, row)
 
 

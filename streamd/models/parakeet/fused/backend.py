@@ -5,6 +5,7 @@ The kernels trust every number that they are given, so each request is checked h
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from streamd.kernels.layout import HEAD_WIDTHS, LANES, PANEL, TILE_ROWS, KvBatch
 from streamd.kernels.library import Library
 from streamd.kernels.memory import zeros
 from streamd.kernels.pool import Capacity, ThreadPool
-from streamd.kernels.rates import peak_rate, product_rate
+from streamd.kernels.rates import least_seconds, peak_rate, product_rate
 from streamd.kernels.records import Float16s, Float32s, Int16s, Int64s, Table
 from streamd.models.parakeet.checkpoint import Architecture, ParakeetCheckpoint
 from streamd.models.parakeet.fused.layout import PIECE_ROWS, SIDE, Batch, Member, Predictions
@@ -27,13 +28,15 @@ PROGRAM = "streamd.models.parakeet.fused.program"
 
 _BATCH_STREAMS = 8  # A larger batch saves little more, and its first stream waits for its last.
 _BATCH_ROWS = 192  # With more, the rows no longer stay in the cache while the weights pass.
-
-Requests = Sequence[tuple[int, EncodeFrames]]
+_TIMINGS = 3
 
 
 class _Slot(NamedTuple):
     kv: Int16s  # [layers, heads, pages, page_words]
     gated: Float16s  # [layers, cells, width]
+
+
+_Group = Sequence[tuple[_Slot, EncodeFrames]]
 
 
 def unsupported(checkpoint: ParakeetCheckpoint) -> str | None:
@@ -74,7 +77,7 @@ def _capacity(sizes: Architecture, cells: int) -> Capacity:
     )
 
 
-def _groups(batch: Requests) -> Iterator[Requests]:
+def _groups(batch: _Group) -> Iterator[_Group]:
     """Each group reads the weights again, so there are few, and of about equal rows so that none waits on memory."""
     total = sum(request.rows for _, request in batch)
     even_rows = total / max(1, math.ceil(total / _BATCH_ROWS))
@@ -103,12 +106,15 @@ class FusedParakeet:
         self._gated_shape = sizes.layers, cells, sizes.width
         self.slot_bytes = 2 * (math.prod(self._kv_shape) + math.prod(self._gated_shape))
         self._slots: list[_Slot | None] = []
+        self._owes_touch = False
 
     def reserve(self, slots: int) -> None:
         """A slot gets its memory when a stream first uses it."""
         self._slots = [None] * slots
 
     def claim_memory(self) -> None:
+        """The next stream takes it all, so that the process's memory does not rise for hours and look like a leak."""
+        self._owes_touch = True
         self.pool.commit_memory()
 
     def rates(self, rows: int = _BATCH_ROWS) -> tuple[float, float]:
@@ -117,13 +123,32 @@ class FusedParakeet:
         matrices = [encoder.layers[index].before.expand.matrix for index in range(encoder.depth)]
         return peak_rate(self.library), product_rate(self.pool, matrices, rows)
 
-    def encode(self, batch: Requests, threads: int = 1) -> list[Floats]:
+    def parts(self, rows: int, earlier: int = 256, threads: int = 1) -> dict[str, float]:
+        """Where the seconds of a call go, for `rows` rows after `earlier` frames. It uses no stream's slot."""
+        earlier, slot, encoder = min(earlier, self._cells - rows), self._new_slot(), self.weights.encoder
+        mels = np.random.default_rng(0).standard_normal((rows * MELS_PER_FRAME, self._sizes.mel_bins), np.float32)
+        request = EncodeFrames(mels, 0, earlier, earlier + rows)
+        self._check(request)
+        slot.kv.array.fill(0)  # Memory that was never written is all one page, which would stay in the cache.
+        plan, out = self._plan([(slot, request)]), np.empty((rows, self._sizes.decoder_width), np.float32)
+        whole_s, attention_s, products_s = least_seconds(
+            partial(self.pool.run, "encode", rows, threads, plan, encoder, Float32s(out)),
+            partial(self.pool.run, "only_attend", rows, threads, plan, encoder),
+            partial(self.pool.run, "only_multiply", rows, threads, encoder),
+            repeats=_TIMINGS,
+        )
+        return {"products": products_s, "attention": attention_s, "rest": max(whole_s - products_s - attention_s, 0)}
+
+    def encode(self, batch: Sequence[tuple[int, EncodeFrames]], threads: int = 1) -> list[Floats]:
+        if self._owes_touch:
+            self._owes_touch = False
+            self.weights.file.touch()
         if len({slot for slot, _ in batch}) < len(batch):
             raise ValueError("a batch has two requests for one slot")
-        for slot, request in batch:
-            self._check(slot, request)
+        for _, request in batch:
+            self._check(request)
         frames = []
-        for group in _groups(batch):
+        for group in _groups([(self._slot(slot), request) for slot, request in batch]):
             plan = self._plan(group)
             out = np.empty((len(plan.kv.cells.array), self._sizes.decoder_width), np.float32)
             self.pool.run("encode", len(out), threads, plan, self.weights.encoder, Float32s(out))
@@ -154,29 +179,30 @@ class FusedParakeet:
             self.pool.run("join", len(part), threads, head, Float32s(part), Float32s(logits[first:]))
         return logits[:, : self._sizes.logits]
 
-    def _check(self, slot: int, request: EncodeFrames) -> None:
+    def _check(self, request: EncodeFrames) -> None:
         sees, first, end, shape = request.sees, request.first, request.end, request.mels.shape
-        if not 0 <= slot < len(self._slots):
-            raise ValueError(f"slot {slot} is not one of the {len(self._slots)} that were reserved")
         if not 0 <= sees <= first < end <= sees + self._cells:
             raise ValueError(f"a slot of {self._cells} cells cannot encode frames {first} to {end} that see {sees}")
         if shape != ((request.rows + request.has_lead) * MELS_PER_FRAME, self._sizes.mel_bins):
             raise ValueError(f"a request for {request.rows} frames has mels of the shape {shape}")
 
+    def _new_slot(self) -> _Slot:
+        kv = zeros(Int16s, *self._kv_shape, huge_pages=True)
+        return _Slot(kv, zeros(Float16s, *self._gated_shape, huge_pages=True))
+
     def _slot(self, index: int) -> _Slot:
-        slot = self._slots[index]
-        if slot is None:
-            kv = zeros(Int16s, *self._kv_shape, huge_pages=True)
-            slot = self._slots[index] = _Slot(kv, zeros(Float16s, *self._gated_shape, huge_pages=True))
+        if not 0 <= index < len(self._slots):
+            raise ValueError(f"slot {index} is not one of the {len(self._slots)} that were reserved")
+        slot = self._slots[index] = self._slots[index] or self._new_slot()
         return slot
 
-    def _plan(self, group: Requests) -> Batch:
+    def _plan(self, group: _Group) -> Batch:
         members: list[Member] = []
         owners: list[int] = []
         cells: list[int] = []
         ring_pages = self._cells // LANES
-        for index, request in group:
-            slot, (first_page, sees) = self._slot(index), divmod(request.sees, LANES)
+        for slot, request in group:
+            first_page, sees = divmod(request.sees, LANES)
             pages = np.arange(first_page, -(-request.end // LANES), dtype=np.int64) % ring_pages
             view = KvView(slot.kv, ring_pages, Int64s(pages), len(pages), len(pages) * LANES)
             mels = np.zeros((len(request.mels) + 1, self._sizes.mel_bins + 1), np.float32)

@@ -13,6 +13,7 @@ from streamd.kernels.weight_file import NamedWeight
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 
 _LONGEST_WAVE = 10_000.0
+_LEAST_SQUARE, _LEAST_SHARE = np.float32(1e-30), np.float32(1e-4)  # These keep a gain above zero.
 
 Pair = tuple[Floats, Floats]
 """A weight of [outputs, inputs] and its bias, or a normalisation's gain and bias."""
@@ -24,6 +25,13 @@ def _interleaved(pair: Pair, parts: int, run: int) -> Pair:
     return pair[0][order], pair[1][order]
 
 
+def _balance(weight: Floats) -> Floats:
+    """A gain for each input, by which its weights are divided. The rounding errors of the two then matter least."""
+    squares = np.square(weight).sum(axis=0)
+    balance: Floats = np.sqrt(np.sqrt(squares / max(squares.mean(), _LEAST_SQUARE) + _LEAST_SHARE))
+    return balance
+
+
 class Conversion:
     """Folds into the weights whatever can be: normalisations' gains and biases, the spreading and fixed factors."""
 
@@ -31,10 +39,12 @@ class Conversion:
         self._checkpoint, self._sizes, self._library, self._reach = checkpoint, checkpoint.sizes, library, reach
 
     def __len__(self) -> int:
-        return 13 + 13 * self._sizes.layers + self._sizes.decoder_layers
+        return 12 + 13 * self._sizes.layers + self._sizes.decoder_layers
 
     def __iter__(self) -> Iterator[NamedWeight]:
         checkpoint = self._checkpoint
+        for index in range(self._sizes.layers):
+            yield from self._between_products(index)
         yield from self._subsampling()
         for index in range(self._sizes.layers):
             yield from self._layer(index)
@@ -42,7 +52,7 @@ class Conversion:
         yield "encoder.output", self._pack(checkpoint.linear("encoder_projector"), norm, bits=16)
         yield "embeddings", checkpoint["decoder.embedding.weight"].astype(np.float16)
         for index in range(self._sizes.decoder_layers):
-            yield f"predictor.{index}", self._pack(_interleaved(checkpoint.lstm(index), 4, LANES))
+            yield f"predictor.{index}", self._pack(_interleaved(checkpoint.lstm(index), 4, LANES), bits=16)
         yield "predictor.output", self._pack(checkpoint.linear("decoder.decoder_projector"), bits=16)
         weight, bias = checkpoint.linear("joint.head")
         spare = -len(weight) % PANEL
@@ -51,29 +61,33 @@ class Conversion:
     def _pack(self, pair: Pair, norm: str | None = None, bits: int = 8, factor: float = 1) -> PackedLinear:
         weight, bias = np.array(pair[0], order="C"), pair[1]
         size = weight.shape[1]
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), size)
+        balance = _balance(weight) * np.random.default_rng(0).choice(np.array([-1, 1], np.float32), size)
         gains, shifts = self._checkpoint.pair(norm) if norm else (np.ones(size, np.float32), np.zeros(size, np.float32))
         # Spreading twice multiplies by the length of a block.
-        inverse = signs * np.float32(factor / (size & -size))
+        inverse = np.float32(factor / (size & -size)) / balance
         self._library.call("spread_weights", Float32s(weight), len(weight), size, Float32s(inverse))
         packed = (pack_words if bits == 16 else pack_bytes)(weight, bias * np.float32(factor))
-        return PackedLinear(gains * signs, shifts * signs, *packed)
+        return PackedLinear(gains * balance, shifts * balance, *packed)
 
     def _subsampling(self) -> Iterator[NamedWeight]:
         for stage, index in (("first", 0), ("second", 2), ("third", 5)):
             taps, biases = self._checkpoint.linear(f"encoder.subsampling.layers.{index}")
-            yield f"{stage}.taps", taps.T
+            yield f"{stage}.taps", taps.reshape(-1, LANES, taps.shape[1]).transpose(0, 2, 1)
             yield f"{stage}.biases", biases
             if index:
                 pair = self._checkpoint.linear(f"encoder.subsampling.layers.{index + 1}")
                 yield f"{stage}.mix", self._pack(pair, bits=16)
         yield "subsampling.output", self._pack(self._checkpoint.subsampling_output(), bits=16)
 
-    def _layer(self, index: int) -> Iterator[NamedWeight]:
+    def _between_products(self, index: int) -> Iterator[NamedWeight]:
+        """These lie apart, so that each matrix is followed by the next, which is prefetched."""
         checkpoint, name = self._checkpoint, f"encoder.layers.{index}"
         yield f"{index}.distances", self._distances(f"{name}.self_attn")
         yield from zip((f"{index}.taps", f"{index}.biases"), checkpoint.depthwise(index), strict=True)
         yield from zip((f"{index}.gains", f"{index}.shifts"), checkpoint.pair(f"{name}.norm_out"), strict=True)
+
+    def _layer(self, index: int) -> Iterator[NamedWeight]:
+        checkpoint, name = self._checkpoint, f"encoder.layers.{index}"
         yield from self._feed_forward(index, 1)
         weight, bias = checkpoint.linear(*(f"{name}.self_attn.{kind}_proj" for kind in "qkv"))
         bias[: self._sizes.width] += checkpoint[f"{name}.self_attn.bias_u"].ravel()

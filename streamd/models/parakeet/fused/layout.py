@@ -14,7 +14,7 @@ IMAGE, FLAT = range(2)
 class Filters(Record):
     """A convolution of each channel by itself."""
 
-    taps: Float32s  # [taps, channels]
+    taps: Float32s  # [taps, channels], but [channels / LANES, taps, LANES] in the subsampling.
     biases: Float32s
 
 

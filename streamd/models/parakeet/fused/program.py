@@ -78,6 +78,38 @@ def encode(thread: Thread, batch: Batch, encoder: Encoder, out: Float32s) -> Non
 
 
 @kernel
+def _only_sum(thread: Thread, linear: Linear) -> None:
+    for panel in share(thread, linear.matrix.panels):
+        end = 0
+        while end < thread.rows:
+            end = multiply_tile(thread, linear.matrix, panel, end, thread.rows)
+
+
+@entry
+def only_multiply(thread: Thread, encoder: Encoder) -> None:
+    """The layers' products with nothing around them, for timing."""
+    for index in range(encoder.depth):
+        layer = encoder.layers[index]
+        _only_sum(thread, layer.before.expand)
+        _only_sum(thread, layer.before.contract)
+        _only_sum(thread, layer.project)
+        _only_sum(thread, layer.merge)
+        _only_sum(thread, layer.gate)
+        _only_sum(thread, layer.mix)
+        _only_sum(thread, layer.after.expand)
+        _only_sum(thread, layer.after.contract)
+    finish(thread)
+
+
+@entry
+def only_attend(thread: Thread, batch: Batch, encoder: Encoder) -> None:
+    """The layers' attention with nothing around it, for timing."""
+    for index in range(encoder.depth):
+        attend(thread, batch, encoder, index)
+    finish(thread)
+
+
+@kernel
 def _tanh(x: Vector) -> Vector:
     return fma(sigmoid(x + x), splat(2), splat(-1))
 

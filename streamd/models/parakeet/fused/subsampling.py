@@ -19,16 +19,25 @@ _product_relu = product_with(relu)
 
 
 @kernel
+def _add_taps(sums: Vector, taps: Float32s, left: Vector, middle: Vector, right: Vector) -> Vector:
+    return fma(right, load(taps + 2 * LANES), fma(middle, load(taps + LANES), fma(left, load(taps), sums)))
+
+
+@kernel
 def _first_line(stages: Subsampling, mels: Float32s, out: Float32s) -> None:
     """One line of the first image, from three padded lines of mels."""
-    channels, stride, filters = stages.channels, stages.mel_bins + 1, stages.first
-    for channel in range(0, channels, LANES):
-        for column in range(stages.mel_bins // 2):
-            sums = load(filters.biases + channel)
-            for tap in range(SIDE * SIDE):
-                mel = mels[tap // SIDE * stride + 2 * column + tap % SIDE]
-                sums = fma(splat(mel), load(filters.taps + tap * channels + channel), sums)
-            store(out + column * channels + channel, relu(sums))
+    channels, stride, biases = stages.channels, stages.mel_bins + 1, stages.first.biases
+    for column in range(stages.mel_bins // 2):
+        above, level, below = mels + 2 * column, mels + 2 * column + stride, mels + 2 * column + 2 * stride
+        top = splat(above[0]), splat(above[1]), splat(above[2])
+        middle = splat(level[0]), splat(level[1]), splat(level[2])
+        bottom = splat(below[0]), splat(below[1]), splat(below[2])
+        taps, target = stages.first.taps, out + column * channels
+        for channel in range(0, channels, LANES):
+            sums = _add_taps(load(biases + channel), taps, *top)
+            sums = _add_taps(sums, taps + SIDE * LANES, *middle)
+            store(target + channel, relu(_add_taps(sums, taps + 2 * SIDE * LANES, *bottom)))
+            taps = taps + SIDE * SIDE * LANES
 
 
 @kernel
@@ -40,11 +49,11 @@ def _take_line(
     for column in range(bins // 2):
         for channel in range(0, channels, LANES):
             sums = load(filters.biases + channel)
-            for tap in range(SIDE * SIDE):
-                line, source = tap // SIDE, 2 * column + tap % SIDE - 1
-                if line >= top and source >= 0:
-                    inputs = load(image + (line * bins + source) * channels + channel)
-                    sums = fma(inputs, load(filters.taps + tap * channels + channel), sums)
+            for line in range(top, SIDE):
+                source = image + (line * bins + 2 * column) * channels + channel
+                left = load(source + -channels) if column else splat(0)
+                taps = filters.taps + (channel * SIDE + line * LANES) * SIDE
+                sums = _add_taps(sums, taps, left, load(source), load(source + channels))
             put(thread, mix, channel, sums)
         take_row(thread, mix, first_row + column)
 

@@ -10,7 +10,7 @@ from streamd.models.parakeet.fused.conversion import Conversion
 from streamd.models.parakeet.fused.layout import Encoder, FeedForward, Filters, Layer, Predictor, Subsampling
 from streamd.runtime.cache import fingerprint
 
-VERSION = 1
+VERSION = 2
 """Raise this when the conversion or the packing changes, so that caches are rebuilt."""
 
 _REACH_STEP = 512  # Rings of up to this many cells share one file.
