@@ -28,7 +28,9 @@ def _sizes(text: str) -> list[int]:
 @update_option
 @shared_options
 def command(manifest: Path, seconds: int, streams: list[int] | None, kind: str, **flags: Any) -> None:
-    """Time each stage by batch size, on one worker, and compare with the floor or with sherpa-onnx.
+    """Time each stage of the work by batch size.
+
+    It runs on one worker, and compares with the floor or with sherpa-onnx.
 
     With --model scripted, time the engine alone, by default with 10, 100 and 1,000 streams.
     """

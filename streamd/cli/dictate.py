@@ -45,7 +45,10 @@ _DICTATION_FLAGS = ("device", "commands", "punctuation", "fillers", "pre_roll_ms
 def command(
     verb: str | None, follow: bool, standby: bool, output: str | None, server: str | None, **flags: Any
 ) -> None:
-    """Dictate from the microphone until Ctrl-C; or with a verb, control the one on standby."""
+    """Dictate from the microphone until Ctrl-C.
+
+    With a verb, control the dictation that is on standby.
+    """
     if verb and standby:
         raise click.UsageError("start --standby once, and then give verbs to it in other commands")
     if follow and verb != "status":

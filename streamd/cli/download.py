@@ -11,7 +11,10 @@ from streamd.cli.options import settings_from, shared_options
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @shared_options
 def command(models: tuple[str, ...], **flags: Any) -> None:
-    """Fetch and prepare all that the settings need, and any further MODEL, so that no later start needs a network."""
+    """Fetch and prepare models, for working offline.
+
+    It takes all that the settings need, and any further MODEL, so that no later start needs a network.
+    """
     from huggingface_hub.constants import HF_HUB_CACHE
 
     from streamd.engine.loading import load, load_second

@@ -20,7 +20,10 @@ from streamd.cli.tables import print_rows, spread
 @update_option
 @shared_options
 def command(manifest: Path, partials: bool, kind: str, **flags: Any) -> None:
-    """Measure errors, word delay, flicker and CPU on the recordings in MANIFEST."""
+    """Measure errors, word delay, flicker and CPU.
+
+    MANIFEST lists the recordings, with their text.
+    """
     from streamd.engine.loading import load, load_second
     from streamd.measure.evaluation import evaluate
     from streamd.measure.manifest import read_manifest

@@ -19,7 +19,7 @@ from streamd.cli.streams import on_signals
 )
 @click.option("--config", type=click.Path(path_type=Path), help="A settings file, for the token and the log.")
 def command(room_url: str, zoom: str | None, youtube: str | None, **flags: Any) -> None:
-    """Post a room's captions to a Zoom meeting or a YouTube broadcast, until Ctrl-C.
+    """Post a room's captions to Zoom or YouTube, until Ctrl-C.
 
     ROOM_URL is the room's link for viewers.
     """

@@ -1,10 +1,12 @@
 """The flags that commands share, and how they become settings."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from tqdm import tqdm
 
 from streamd import logs
 from streamd.config import Settings, load_settings
@@ -51,4 +53,5 @@ def for_one_stream(settings: Settings) -> Settings:
 
 
 def complain(message: str) -> None:
-    click.echo(f"streamd: error: {logs.printable(message)}", err=True)
+    with tqdm.external_write_mode(sys.stderr):
+        click.echo(f"streamd: error: {logs.printable(message)}", err=True)

@@ -97,21 +97,22 @@ def _write_draft(draft: Path, data: bytes, old: os.stat_result | None) -> None:
         fill(file)
 
 
-def _place_for_part(path: Path, data: bytes | None = None) -> Path:
+def _place_for_part(path: Path, data: bytes | None = None, *, whole_only: bool = False) -> Path:
     """`path` itself, or else the first name beside it, where an incomplete result would replace nothing but `data`."""
-    endings = chain(["", ".partial"], (f".partial{number}" for number in count(2)))
+    endings = chain([] if whole_only else [""], [".partial"], (f".partial{number}" for number in count(2)))
     places = (path.with_name(path.name + ending) for ending in endings)
     return next(place for place in places if not place.is_file() or (data and place.read_bytes() == data))
 
 
 def _tell_of_part(path: Path, place: Path) -> None:
     if place != path:
-        complain(f"{path} is left as it was, and the incomplete result is in {place}")
+        kept = f"{path} is left as it was, and " if path.exists() else ""
+        complain(f"{kept}the incomplete result is in {place}")
 
 
-def save_part(path: Path, data: bytes) -> Path:
+def save_part(path: Path, data: bytes, *, whole_only: bool = False) -> Path:
     """Save an incomplete result without replacing an earlier one. Returns where it went."""
-    save(place := _place_for_part(path, data), data, like=path)
+    save(place := _place_for_part(path, data, whole_only=whole_only), data, like=path)
     _tell_of_part(path, place)
     return place
 
@@ -120,12 +121,13 @@ class TranscriptFile:
     """A transcript that replaces `path` if the block ends well.
 
     Otherwise its text is kept only where another run could give no more: for a damaged recording, and for a `live`
-    one. A live one's text is written out as it comes, so that it outlasts a kill too.
+    one. A live one's text is written out as it comes, so that it outlasts a kill too. With `whole_only`, an
+    incomplete text never takes the name of the result.
     """
 
-    def __init__(self, path: Path, kind: Format, name: str, *, live: bool) -> None:
+    def __init__(self, path: Path, kind: Format, name: str, *, live: bool, whole_only: bool) -> None:
         check_writable(path)
-        self._path, self._live = path, live
+        self._path, self._live, self._whole_only = path, live, whole_only
         self._unwritten = io.StringIO(newline=os.linesep)
         self._transcript = Transcript(self._unwritten, kind, name)
         self._has_text = False
@@ -152,7 +154,7 @@ class TranscriptFile:
         elif not error:
             save(self._path, self._take())
         elif isinstance(error, AudioError) and self._has_text:
-            save_part(self._path, self._take())
+            save_part(self._path, self._take(), whole_only=self._whole_only)
 
     def _take(self) -> bytes:
         text = self._unwritten.getvalue()
@@ -162,7 +164,7 @@ class TranscriptFile:
 
     def _grow(self) -> None:
         if not self._growing:
-            save(place := _place_for_part(self._path), self._take(), like=self._path)
+            save(place := _place_for_part(self._path, whole_only=self._whole_only), self._take(), like=self._path)
             self._growing = place
         with _blamed_on(self._growing), self._growing.open("ab") as file:
             file.write(self._take())

@@ -28,7 +28,10 @@ from streamd.config import Settings
 @update_option
 @shared_options
 def command(mic: bool, room: str | None, device: str | None, **flags: Any) -> None:
-    """Caption live audio over a WebSocket, and serve the caption pages."""
+    """Run the daemon.
+
+    It captions live audio over a WebSocket, and serves the caption pages.
+    """
     if mic != (room is not None):
         raise click.UsageError("--mic and --room go together")
     settings = settings_from({**flags, "dictation": {"device": device}})

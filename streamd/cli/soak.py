@@ -92,7 +92,9 @@ def command(
     kind: str,
     **flags: Any,
 ) -> int:
-    """Play speech at the server at URL, or at one started for the purpose, and judge how it holds up.
+    """Play speech at a daemon, and judge how it holds up.
+
+    The daemon is the one at URL, or one that is started for the purpose.
 
     Exits 0 for a pass, 1 for a missed limit, and 2 if it could not run or the run was not valid.
     """

@@ -1,0 +1,1 @@
+"""How `streamd transcribe` finds its inputs, names their results, and works through them."""
