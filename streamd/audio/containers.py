@@ -1,6 +1,5 @@
 """Decodes audio and video files, known by their content, to samples at the engine's rate."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -11,22 +10,28 @@ import av
 import numpy as np
 
 from streamd.audio import Floats
-from streamd.audio.frames import MAX_RATE, MIN_RATE, Timestamps, converted
+from streamd.audio.decoding import TrackDecoder, stated_s
+from streamd.audio.frames import Conversion, Sound, Timestamps
 from streamd.audio.length import reaches
-from streamd.audio.nameless import NamelessFile
-from streamd.audio.ogg import Chain
-from streamd.audio.signatures import container_name, mp3_end, ogg_is_whole, wav_end
+from streamd.audio.losses import Losses
+from streamd.audio.parts import Part, parts
+from streamd.audio.pcm import LOUDEST, SAMPLE_BYTES, AudioFormat, plain_wav, unpacked
+from streamd.audio.reader import Excerpt, Reader
 from streamd.errors import AudioError
 
-_SHORTFALL_S = 0.3  # Codecs pad and trim by less than this.
-_DEMUXERS = {"WAV": "wav", "AIFF": "aiff", "Ogg": "ogg", "FLAC": "flac", "WebM": "matroska", "MP3": "mp3", "MP4": "mov"}
-# These formats have no timestamps. FFmpeg makes some up, which go wrong where the sample rate changes.
-_WITHOUT_TIMESTAMPS = ("aac", "ac3", "dts", "eac3", "loas", "mp3", "wav")
-_MP3_FRAME = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff]")
+_DEMUXERS = {
+    "WAV": "wav", "AIFF": "aiff", "Ogg": "ogg", "FLAC": "flac", "WebM": "matroska", "MP3": "mp3", "MP4": "mov",
+    "AAC": "aac", "AMR": "amr", "CAF": "caf", "WMA": "asf",
+}  # fmt: skip
+# A part takes far more work than a sample, so an input may not consist of empty ones.
+_FREE_PARTS, _PARTS_PER_S = 256, 200
+
+_Sounds = Iterator[tuple[float, Sound]]
+"""Each sound, with the seconds of silence that come before it."""
 
 
 class Recording:
-    """One audio track of a file. Reading it gives all the audio that it holds, and then raises any fault.
+    """One audio track of a file. Reading it gives all the audio that it holds, and then raises if any is missing.
 
     Iterate over it for mono, or over `separate()` for its channels, once.
     """
@@ -37,161 +42,136 @@ class Recording:
         A `live` source is decoded with the least reading ahead, may stop anywhere, and has no gaps filled in.
         """
         self._live, self._wanted_track = live, track
-        self._damaged = False
-        self._held_s = 0.0  # This counts decoded audio, without the gaps.
-        self._reached_s = 0.0  # This is the end of the latest packet of any track.
-        self._last_packet: av.Packet[Any] | None = None
-        with ExitStack() as stack:
-            self._source = source = NamelessFile(file)
-            if not source.head:
-                raise AudioError("it is empty")
-            self._kind = container_name(source.head)
-            if live and not self._kind and not _MP3_FRAME.match(source.head):
-                raise AudioError(f"it is none of {', '.join(_DEMUXERS)}; for raw audio, give its encoding")
-            if self._kind == "MP4" and not file.seekable() and b"moov" not in source.head and not live:
-                # Its index comes last, so it cannot be decoded as it flows.
-                spool = stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(source, spool)
-                spool.seek(0)
-                self._source = NamelessFile(spool)
-            self._chain = Chain(source.read) if self._kind == "Ogg" else None
-            ogg_duration_s = self._ogg_duration_s() if self._chain and file.seekable() else None
-            self._container = self._open(self._chain or self._source)
-            stack.callback(lambda: self._container.close())  # A chain replaces the container at each link.
-            self._track = _chosen_track(self._container, track)
-            self.channels = max(1, self._track.channels)
-            self.duration_s = ogg_duration_s if self._chain else _duration_s(self._container, self._track)
-            """As the file states it, or as FFmpeg guesses it."""
-            self._resources = stack.pop_all()
+        self._reader, self._losses, self._timestamps = Reader(file), Losses(), Timestamps()
+        self._conversion = Conversion(None)
+        self._parts = parts(self._reader, live=live)
+        self.duration_s: float | None = None
+        """As the file states it, or as FFmpeg guesses it."""
+        if not self._reader.peek(1):
+            raise AudioError("it is empty")
+        if (part := next(self._parts, None)) is None:
+            raise AudioError("it holds no audio")
+        with ExitStack() as self._opened:
+            self.channels, self._first = self._begin(part)
+            self._kind = part.kind
+            if self._reader.size and part.kind in ("WAV", "AIFF", "Ogg", "MP3", "AAC", "AMR"):
+                self._measure(self._reader.size)
+            opened = self._opened.pop_all()
+        self._opened = opened
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        self._opened.close()
 
     def __iter__(self) -> Iterator[Floats]:
-        yield from converted(self._timed_frames(), None)
-        self._raise_fault()
+        return self._blocks(None)
 
     def separate(self) -> Iterator[Floats]:
         """Blocks of [samples, channels]."""
-        yield from converted(self._timed_frames(), self.channels)
-        self._raise_fault()
+        return self._blocks(self.channels)
+
+    def drain(self) -> Iterator[Floats]:
+        """What the filters hold back, while a live source waits for its next bytes."""
+        return self._conversion.drain()
 
     def outlasts(self, seconds: float) -> bool:
         """Whether a seekable file surely lasts longer than this. Its header must say so, and its packets agree."""
-        if (self.duration_s or 0) <= seconds:
-            return False
-        position = self._source.tell()
-        try:
-            self._source.seek(0)
-            with self._open(self._source) as whole:
+        if (self.duration_s or 0) > seconds:
+            with suppress(AudioError, av.FFmpegError), self._open_whole() as whole:
                 return reaches(whole, _chosen_track(whole, self._wanted_track), seconds)
-        except (AudioError, av.FFmpegError):
-            return False
-        finally:
-            self._source.seek(position)
+        return False
 
-    def _open(self, source: NamelessFile | Chain) -> av.container.InputContainer:
+    def _measure(self, size: int) -> None:
+        """These kinds are read as they flow, and FFmpeg has to seek to find their length."""
+        with suppress(AudioError), self._open_whole() as whole:
+            track = _chosen_track(whole, self._wanted_track)
+            bit_rate = track.codec_context.bit_rate if self._kind in ("WAV", "AIFF") else None
+            self.duration_s = 8 * size / bit_rate if bit_rate else stated_s(whole, track)
+
+    def _open_whole(self) -> av.container.InputContainer:
+        return self._open(Excerpt(self._reader.file, 0, self._reader.size or 0), self._kind)
+
+    def _open(self, source: Part | Excerpt, kind: str | None) -> av.container.InputContainer:
         # A playlist names other files and hosts; with no protocol allowed, none is opened.
-        options, demuxer = {"protocol_whitelist": "none"}, None
-        if wav_end(self._source.head) == 0:
-            options["ignore_length"] = "1"
+        options = {"protocol_whitelist": "none"} | ({"ignore_length": "1"} if kind == "WAV" else {})
         if self._live:
             options |= {"probesize": "32", "analyzeduration": "1"}
-            demuxer = _DEMUXERS[self._kind or "MP3"]
+        demuxer = _DEMUXERS[kind] if kind else None
         try:
             opened = av.open(cast(Any, source), "r", demuxer, container_options=options, metadata_errors="ignore")
-        except av.FFmpegError as error:
-            reason = f"this {self._kind} file is cut short or damaged" if self._kind else "it is not audio or video"
+        except (av.FFmpegError, EOFError) as error:
+            reason = f"this {kind} file is cut short or damaged" if kind else "it is not audio or video"
             raise AudioError(reason) from error
         return cast(av.container.InputContainer, opened)
 
-    def _ogg_duration_s(self) -> float | None:
-        """Ogg gives its length only in its last page, which a reader of one link cannot seek to."""
-        duration_s = None
-        with suppress(AudioError), self._open(self._source) as whole:
-            duration_s = _duration_s(whole, _chosen_track(whole, self._wanted_track))
-        self._source.seek(0)
-        return duration_s
+    def _begin(self, part: Part) -> tuple[int, _Sounds]:
+        """Open a part, and return its channels and its audio."""
+        if self._live and part.kind == "WAV" and (plain := plain_wav(part.header)):
+            # FFmpeg would read two seconds ahead before it began.
+            return plain[0].channels, _plain_sounds(part, *plain)
+        if self._live and not part.kind and not part.tagged_bytes:
+            raise AudioError(f"it is none of {', '.join(_DEMUXERS)}; for raw audio, give its encoding")
+        source = part.source()
+        if part.kind == "MP4" and source is part and part.index_comes_last():
+            if self._live:
+                raise AudioError("this MP4 file has its index at the end, so it cannot be streamed; upload it")
+            shutil.copyfileobj(part, spool := self._opened.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+            source = Excerpt(spool, 0, part.size)
+        container = self._opened.enter_context(self._open(source, part.kind or ("MP3" if self._live else None)))
+        track = _chosen_track(container, self._wanted_track)
+        self.duration_s = self.duration_s or stated_s(container, track)
+        return max(1, track.channels), self._decoded(part, TrackDecoder(part, container, track, self._losses))
 
-    def _timed_frames(self) -> Iterator[tuple[float, av.AudioFrame]]:
-        """Each frame, with the seconds of silence that come before it."""
-        timestamps = Timestamps()
-        fills_gaps = not self._live and self._container.format.name not in _WITHOUT_TIMESTAMPS
-        while True:
-            may_restart = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
-            timestamps.start((self._container.start_time or 0) / av.time_base, may_restart=may_restart)
-            for frame in self._frames():
-                if not MIN_RATE <= frame.sample_rate <= MAX_RATE:
-                    raise AudioError(f"its sample rate of {frame.sample_rate} is not from {MIN_RATE} to {MAX_RATE}")
-                self._held_s += frame.samples / frame.sample_rate
-                yield timestamps.gap_before(frame) if fills_gaps else 0.0, frame
-            if not self._open_next_link():
-                return
+    def _decoded(self, part: Part, decoder: TrackDecoder) -> _Sounds:
+        yield from decoder.sounds(self._timestamps)
+        part.finish()
+        decoder.account_for_end(may_stop=self._live)
 
-    def _open_next_link(self) -> bool:
-        # A live source is not searched past damage, so that its sender can be told that the rest is not being heard.
-        while self._chain and not (self._live and self._damaged) and self._chain.advance():
+    def _sounds(self) -> _Sounds:
+        yield from self._first
+        for count, part in enumerate(self._parts):
+            self._opened.close()
+            if count > _FREE_PARTS + _PARTS_PER_S * self._losses.position_s:
+                raise AudioError("it is made of too many files that hold next to no audio")
             try:
-                container = self._open(self._chain)
-                self._container.close()
-                self._container = container
-                self._track = _chosen_track(container, self._wanted_track)
-            except AudioError:
-                self._damaged = True
+                _, sounds = self._begin(part)
+            except AudioError as error:
+                if part.kind:  # Anything else is padding, or what is left of a tag.
+                    self._losses.add_fault(f"what is joined to it at {self._losses.position_s:.1f} s is lost: {error}")
+                part.mark_used()
             else:
-                return True
-        return False
+                yield from sounds
 
-    def _frames(self) -> Iterator[av.AudioFrame]:
+    def _blocks(self, channels: int | None) -> Iterator[Floats]:
+        self._conversion, losses = Conversion(channels), self._losses
         try:
-            for packet in self._container.demux():
-                if packet.pts is not None and packet.time_base:
-                    end_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                    self._reached_s = max(self._reached_s, end_s)
-                if packet.stream.index != self._track.index:
-                    continue
-                if packet.size:
-                    self._last_packet = packet
-                try:
-                    yield from self._track.decode(packet)
-                except av.FFmpegError:
-                    # Tags in the middle or at the end of an MP3 file look like broken packets.
-                    if self._container.format.name != "mp3":
-                        self._damaged = True
-        except av.FFmpegError:
-            self._damaged = True
-
-    def _raise_fault(self) -> None:
-        if self._live and (self._held_s or not self._damaged):
-            return
-        if not self._live and self._is_cut():
-            raise AudioError(f"it is cut short after {self._held_s:.1f} s")
-        if self._damaged:
-            raise AudioError(f"it is damaged or cut short; {self._held_s:.1f} s could be read")
-        if not self._held_s:
+            for gap_s, sound in self._sounds():
+                losses.position_s += gap_s
+                if not (is_sound := np.abs(sound.samples) <= LOUDEST).all():
+                    losses.add_hole(float(1 - is_sound.mean()) * sound.seconds)
+                    sound.samples[~is_sound] = 0
+                losses.position_s += sound.seconds
+                yield from self._conversion.push(0.0 if self._live else gap_s, sound)
+        except AudioError as error:
+            losses.add_fault(str(error))
+        yield from self.drain()
+        losses.check()
+        if not losses.position_s and not self._live:
             raise AudioError("it holds no audio")
 
-    def _is_cut(self) -> bool:
-        source, stated_s = self._source, (self.duration_s or 0) - _SHORTFALL_S
-        if self._chain:
-            return not ogg_is_whole(source.tail)
-        if self._kind in ("WebM", "MP4"):
-            # The picture may go on after the sound.
-            return self._reached_s < stated_s
-        match self._container.format.name:
-            case "wav":
-                return source.size < (wav_end(source.head) or 0)
-            case "mp3":
-                return source.size < mp3_end(source.head)
-            case "aiff":
-                return self._held_s < stated_s
-            case "flac":
-                # Trimming by stream copy keeps the old length in the header, but ends the file on a whole frame.
-                return self._held_s < stated_s and not _ends_on_flac_frame(source.tail, self._last_packet)
-        return False
+
+def _plain_sounds(part: Part, audio_format: AudioFormat, start: int) -> _Sounds:
+    rate, encoding, channels = audio_format.sample_rate, audio_format.encoding, audio_format.channels
+    while part.size < start and part.read(start - part.size):
+        pass
+    data = b""
+    while more := part.read():
+        data += more
+        whole = len(data) - len(data) % (SAMPLE_BYTES[encoding] * channels)
+        samples, data = unpacked(data[:whole], encoding), data[whole:]
+        yield 0.0, Sound(samples.reshape(-1, channels).copy(), rate, ("",) * channels)
 
 
 def _chosen_track(container: av.container.InputContainer, number: int | None) -> av.AudioStream:
@@ -207,24 +187,6 @@ def _chosen_track(container: av.container.InputContainer, number: int | None) ->
     if tracks[number].codec_context is None:
         raise AudioError(f"FFmpeg has no decoder for audio track {number}")
     return tracks[number]
-
-
-def _duration_s(container: av.container.InputContainer, track: av.AudioStream) -> float | None:
-    if track.duration and track.time_base:
-        return float(track.duration * track.time_base)
-    return container.duration / av.time_base if container.duration else None
-
-
-def _ends_on_flac_frame(tail: bytes, last_packet: "av.Packet[Any] | None") -> bool:
-    """A frame ends with a checksum of itself, which the decoder checks only when it is asked to."""
-    if last_packet is None:
-        return False
-    decoder = av.CodecContext.create("flac", "r")
-    decoder.extradata, decoder.options = last_packet.stream.codec_context.extradata, {"err_detect": "crccheck+explode"}
-    try:
-        return bool(decoder.decode(last_packet)) and tail.endswith(bytes(last_packet)[-len(tail) :])
-    except av.FFmpegError:
-        return False
 
 
 def gathered(blocks: Iterable[Floats], samples: int) -> Iterator[Floats]:

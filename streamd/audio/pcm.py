@@ -8,16 +8,17 @@ import numpy as np
 import soxr
 
 from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.level import Limiter
 from streamd.audio.mixdown import Mixdown
-from streamd.audio.signatures import HEAD_BYTES, container_name, wav_chunks
+from streamd.audio.signatures import HEAD_BYTES, SNIFF_BYTES, container_name, is_undecided
 from streamd.errors import AudioError, SettingsError
 
 MIN_RATE, MAX_RATE = 8_000, 192_000
 MAX_CHANNELS = 64
 SAMPLE_BYTES = {"s16le": 2, "f32le": 4, "mulaw": 1, "alaw": 1}
 _WAV_ENCODINGS = {(1, 16): "s16le", (3, 32): "f32le", (7, 8): "mulaw", (6, 8): "alaw"}
-# Float audio may overshoot 1, or be scaled like integers. Past this its power spectrum would overflow.
-_LOUDEST = 2.0**31
+LOUDEST = 2.0**31
+"""Float audio may be scaled like integers. Anything larger is not audio."""
 _MIXES_PER_S = 40
 _S16_STEP = np.float32(1 / 32768)
 
@@ -58,15 +59,25 @@ class AudioFormat:
 
 def plain_wav(head: bytes) -> tuple[AudioFormat, int] | None:
     """The format of a WAV file and the start of its audio, if that is in one of the raw encodings."""
-    audio_format = None
-    for name, start, size in wav_chunks(head):
+    audio_format, start = None, HEAD_BYTES + 8
+    while start <= len(head):
+        name, size = struct.unpack_from("<4sI", head, start - 8)
         if name == b"fmt " and size >= 16 and start + 16 <= len(head):
             tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", head, start)
             with suppress(SettingsError, KeyError):
                 audio_format = AudioFormat(rate, _WAV_ENCODINGS[tag, bits], channels)
         elif name == b"data":
             return (audio_format, start) if audio_format else None
+        start += 8 + size + size % 2
     return None
+
+
+def unpacked(data: bytes, encoding: str) -> Floats:
+    if encoding == "s16le":
+        samples = np.frombuffer(data, "<i2").astype(np.float32)
+        samples *= _S16_STEP
+        return samples
+    return np.frombuffer(data, "<f4") if encoding == "f32le" else _G711[encoding][np.frombuffer(data, np.uint8)]
 
 
 class BadSampleError(AudioError):
@@ -80,11 +91,11 @@ class BadSampleError(AudioError):
 class Converter:
     """Resamples, and mixes down unless the channels are kept `separate`.
 
-    The result does not depend on how the input is cut.
+    Unless the audio is far beyond full scale, the result does not depend on how the input is cut.
     """
 
     def __init__(self, sample_rate: int, channels: int, *, separate: bool = False) -> None:
-        self._separate = separate
+        self._separate, self._limiter = separate, Limiter(sample_rate)
         self._mixdown = Mixdown(channels, sample_rate // _MIXES_PER_S) if channels > 1 and not separate else None
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
@@ -94,9 +105,11 @@ class Converter:
 
     def push(self, samples: Floats, *, drain: bool = False) -> Floats:
         """Convert [samples, channels]. `drain` also returns what the filters hold back; more may follow it."""
-        if samples.size and not np.abs(samples).max() <= _LOUDEST:
-            first_bad = (np.abs(samples) <= _LOUDEST).all(axis=1).argmin()
-            raise BadSampleError(self.push(samples[:first_bad]))
+        if samples.size:
+            if not (peak := float(np.abs(samples).max())) <= LOUDEST:
+                first_bad = (np.abs(samples) <= LOUDEST).all(axis=1).argmin()
+                raise BadSampleError(self.push(samples[:first_bad]))
+            samples = self._limiter.push(samples, peak)
         if self._mixdown:
             samples = self._mixdown.push(samples, drain=drain)
         elif not self._separate:
@@ -114,27 +127,23 @@ class PcmDecoder:
     def __init__(self, audio_format: AudioFormat, *, separate: bool = False) -> None:
         self.format = audio_format
         self._converter = Converter(audio_format.sample_rate, audio_format.channels, separate=separate)
-        self._rest = self._head = b""
+        self._rest = b""
+        self._head: bytes | None = b""  # It is kept until the audio is known to be no container.
         # Most live audio needs no check and no conversion, and each frame of it passes through here.
         self._is_ready = audio_format == AudioFormat() and not separate
 
     def push(self, chunk: bytes, *, drain: bool = False) -> Floats:
         encoding, channels = self.format.encoding, self.format.channels
-        if chunk and len(self._head) < HEAD_BYTES:
-            self._head += chunk[:HEAD_BYTES]
+        if chunk and self._head is not None:
+            self._head += chunk[:SNIFF_BYTES]
             if name := container_name(self._head):
                 raise AudioError(f"this is a {name} file, not raw {encoding} audio; decode it, or use encoding=auto")
+            if not is_undecided(self._head):
+                self._head = None
         data = self._rest + chunk
         whole = len(data) - len(data) % (SAMPLE_BYTES[encoding] * channels)
         data, self._rest = data[:whole], data[whole:]
-        samples: Floats
-        if encoding == "s16le":
-            samples = np.frombuffer(data, "<i2").astype(np.float32)
-            samples *= _S16_STEP
-        elif encoding == "f32le":
-            samples = np.frombuffer(data, "<f4")
-        else:
-            samples = _G711[encoding][np.frombuffer(data, np.uint8)]
+        samples = unpacked(data, encoding)
         if self._is_ready:
             return samples
         return self._converter.push(samples.reshape(-1, channels), drain=drain)

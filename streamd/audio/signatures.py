@@ -1,70 +1,125 @@
-"""What a container's first and last bytes say about it."""
+"""What the first bytes of a file or a tag look like."""
 
 import re
-import struct
-from collections.abc import Iterator
+from collections.abc import Iterable
+
+import numpy as np
 
 HEAD_BYTES = 12
+"""Enough to know a container that has a signature."""
+SNIFF_BYTES = 32_768
+"""Enough to know any container."""
+
+_ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0][\0-\x0f][\0-\x7f]{3}"
+# Each kind has its signature, and a longer one that does not occur by chance inside audio.
 _SIGNATURES = {
-    "WAV": rb"(RIFF|RF64)....WAVE",
-    "AIFF": rb"FORM....AIF[FC]",
-    "Ogg": rb"OggS\x00",
-    "FLAC": rb"fLaC",
-    "WebM": rb"\x1a\x45\xdf\xa3",
-    "MP3": rb"ID3[\x02-\x04]\x00",
-    "MP4": rb"....ftyp",
+    "WAV": (rb"R(?:IFF|F64)....WAVE", b""),
+    "AIFF": (rb"FORM....AIF[FC]", b""),
+    "Ogg": (rb"OggS\0", rb"\x02\0{8}"),
+    "FLAC": (rb"fLaC", rb"[\0\x80]\0\0\x22"),
+    "WebM": (rb"\x1a\x45\xdf\xa3", rb".{1,8}\x42[\x82\x86]"),
+    "MP4": (rb"\0\0..ftyp", rb"[ -~]{3}"),
+    "AMR": (rb"#!AMR(?:-WB)?\n", b""),
+    "CAF": (rb"caff\0\x01\0\0desc", b""),
+    "WMA": (rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11", b""),
 }
-_NEAR = 65_536
-_OGG_HEADER = 27
+_XING = rb"\xff[\xe2-\xfb]..\0{9,34}(?:Xing|Info)\0\0\0"
+_FILES = [b"".join(pair) for pair in _SIGNATURES.values()]
+_TAGS = [_ID3, rb"APETAGEX[\xd0\xe8][\x03\x07]\0\0"]
+
+
+def _any_of(patterns: Iterable[bytes]) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(patterns), re.DOTALL)
+
+
+NEXT_FILE = _any_of(_FILES)
+NEXT_FILE_OR_TAG = _any_of([*_FILES, *_TAGS, _XING])
+AFTER_SAMPLES = _any_of([NEXT_FILE_OR_TAG.pattern, rb"LIST...\0(?:INFO|adtl)", rb"id3 ....ID3"])
+LONGEST_SIGNATURE_BYTES = 48
+_MAGICS = (b"RIFF", b"RF64", b"FORM", b"OggS", b"fLaC", b"\x1a\x45\xdf\xa3", b"#!AM", b"ID3", b"LIST", b"id3 ")
+_BEGUN = _any_of(
+    [re.escape(magic) + rb".{0,9}\Z" for magic in _MAGICS]
+    + [re.escape(magic[:length]) + rb"\Z" for magic in _MAGICS for length in (1, 2, 3)]
+)
+
+_OLD_TAG_BYTES, _ID3_HEADER_BYTES, _APE_HEADER_BYTES = 128, 10, 32
+_APE_FLAGS_AT, _APE_IS_HEADER = 23, 0x20
+_CHAINED_FRAMES = 4
+_FRAME_HEADER_BYTES = 6
+_MP3_RATES = (44_100, 48_000, 32_000)
+_MPEG1_KBPS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
+_MPEG2_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
+_MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]")
+_AAC_FRAME = re.compile(rb"\xff[\xf0\xf1\xf8\xf9]")
+_SMOOTH_STEP = 4_096  # Most steps between 16-bit samples of sound are smaller, and few of compressed audio are.
 
 
 def container_name(head: bytes) -> str | None:
-    return next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+    """An ID3 tag counts as MP3. Without one, MP3 and AAC are known only once `head` holds several frames."""
+    for name, (pattern, _) in _SIGNATURES.items():
+        if re.match(pattern, head, re.DOTALL):
+            return name
+    if re.match(_ID3, head) or re.match(_XING, head, re.DOTALL):
+        return "MP3"
+    end = _chain_end(head)
+    return frame_name(head) if end and end <= len(head) and not _is_like_samples(head[:end]) else None
 
 
-def is_stated_length(size: int) -> bool:
-    """Programs that write to a pipe give a WAV file's length as zero, or as about 2 or 4 GiB."""
-    return size > 0 and abs(size - (1 << 31)) > _NEAR and (1 << 32) - size > _NEAR
+def is_undecided(head: bytes) -> bool:
+    """Whether more bytes could change what `container_name` says."""
+    return len(head) < HEAD_BYTES or (_chain_end(head) > len(head) and not container_name(head))
 
 
-def wav_end(head: bytes) -> int | None:
-    """Where a WAV header says that its audio ends: 0 if it gives no length, None if this is no such header."""
-    if head.startswith(b"RF64") and len(head) >= 28:
-        size = int.from_bytes(head[20:28], "little")
-        return size + 8 if 0 < size < 1 << 62 else 0
-    for name, start, size in wav_chunks(head):
-        if name == b"data":
-            return start + size if is_stated_length(size) else 0
-    return None
+def frame_name(head: bytes) -> str | None:
+    """The codec whose frames begin like this. Raw samples can do so too."""
+    return "MP3" if _MP3_FRAME.match(head) else "AAC" if _AAC_FRAME.match(head) else None
 
 
-def wav_chunks(head: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """The name, the start and the size of each."""
-    offset = HEAD_BYTES
-    while head.startswith(b"RIFF") and offset + 8 <= len(head):
-        name, size = struct.unpack_from("<4sI", head, offset)
-        yield name, offset + 8, size
-        offset += 8 + size + size % 2
+def begun_bytes(data: bytes) -> int:
+    """How many of the last bytes may be the start of a signature."""
+    found = _BEGUN.search(data, max(0, len(data) - LONGEST_SIGNATURE_BYTES))
+    return len(found[0]) if found else 0
 
 
 def tag_bytes(head: bytes) -> int:
-    """The length of the ID3 tag that opens an MP3 file, or 0."""
-    if container_name(head) != "MP3":
+    """The length of the ID3 or APE tag that `head` starts with, or 0."""
+    if re.match(_ID3, head):
+        size = sum(byte << (7 * place) for place, byte in enumerate(reversed(head[6:10])))
+        return size + _ID3_HEADER_BYTES * (2 if head[5] & 0x10 else 1)  # That flag announces a footer.
+    if head.startswith(b"APETAGEX") and len(head) > _APE_FLAGS_AT:
+        return _APE_HEADER_BYTES + (
+            int.from_bytes(head[12:16], "little") if head[_APE_FLAGS_AT] & _APE_IS_HEADER else 0
+        )
+    return _OLD_TAG_BYTES if head.startswith(b"TAG") else 0
+
+
+def _chain_end(head: bytes) -> int:
+    """How many bytes show that each frame starts where the last one said, or 0 if one does not."""
+    start = 0
+    for _ in range(_CHAINED_FRAMES):
+        header, end = head[start : start + _FRAME_HEADER_BYTES], start + _FRAME_HEADER_BYTES
+        if end > len(head):
+            break
+        # The second byte and two bits of the third hold the version and the sample rate.
+        if header[1] != head[1] or (header[2] ^ head[2]) & 0x0C or (size := frame_bytes(header)) <= len(header):
+            return 0
+        start += size
+    return end
+
+
+def frame_bytes(header: bytes) -> int:
+    """The length that an MP3 or AAC frame gives for itself, or 0."""
+    name, rate_index = frame_name(header), header[2] >> 2 & 3
+    if name == "AAC":
+        return int.from_bytes(header[3:6]) >> 5 & 0x1FFF
+    if name is None or rate_index == len(_MP3_RATES):
         return 0
-    return 10 + sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(reversed(head[6:10])))
+    # MPEG-2 halves the rate and the samples in a frame, and MPEG-2.5 halves the rate again.
+    table, factor = {3: (_MPEG1_KBPS, 1), 2: (_MPEG2_KBPS, 1), 0: (_MPEG2_KBPS, 2)}[header[1] >> 3 & 3]
+    return 144_000 * factor * table[(header[2] >> 4) - 1] // _MP3_RATES[rate_index] + (header[2] >> 1 & 1)
 
 
-def mp3_end(head: bytes) -> int:
-    """Where an MP3 file's Xing header says that its audio ends, or 0 if it does not say."""
-    start = tag_bytes(head)
-    found = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", head[start : start + 64], re.DOTALL)
-    return int.from_bytes(found[1]) if found else 0  # encoders differ on whether the tag counts
-
-
-def ogg_is_whole(tail: bytes) -> bool:
-    """Whether the last Ogg page is complete and marked as the last."""
-    page = tail[tail.rfind(b"OggS\x00") :]
-    if len(page) < _OGG_HEADER:
-        return False
-    table_end = _OGG_HEADER + page[_OGG_HEADER - 1]
-    return bool(page[5] & 4) and len(page) >= table_end + sum(page[_OGG_HEADER:table_end])
+def _is_like_samples(data: bytes) -> bool:
+    """A steady tone, or quiet G.711, can repeat what looks like a frame's header at just the right distance."""
+    steps = np.abs(np.diff(np.frombuffer(data, "<i2", len(data) // 2).astype(np.int32)))
+    return data.count(data[:2]) > _CHAINED_FRAMES + 2 or bool(np.mean((steps > 0) & (steps < _SMOOTH_STEP)) > 0.5)

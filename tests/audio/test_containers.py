@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from support import ITEMS, RATE, need, speech
 
 from streamd.audio.containers import Recording, gathered
-from streamd.audio.signatures import ogg_is_whole, wav_end
 from streamd.errors import AudioError
 
 SOURCE = speech("sample")
@@ -130,18 +129,15 @@ def test_a_playlist_opens_no_other_file(encoded, tmp_path, monkeypatch):
     assert (len(samples), fault) == (0, "it is not audio or video")
 
 
-@given(st.lists(st.binary(max_size=9), max_size=3), st.integers(1, 1 << 30), st.binary(max_size=20))
-def test_a_wav_header_says_where_its_audio_ends_once_it_has_all_come(others, size, audio):
-    chunks = (b"JUNK" + len(each).to_bytes(4, "little") + each + bytes(len(each) % 2) for each in others)
-    header = b"RIFF0000WAVE" + b"".join(chunks) + b"data" + size.to_bytes(4, "little")
-    assert wav_end(header + audio) == len(header) + size
-    assert {wav_end(header[:length]) for length in range(len(header))} == {None}
-
-
-@given(st.binary(max_size=80))
-def test_any_bytes_can_be_inspected_and_pass_for_no_header(data):
-    assert wav_end(b"RIFF0000WAVE" + data.replace(b"data", b"junk")) is None
-    assert not ogg_is_whole(b"OggS\x00\x00" + data.replace(b"OggS", b""))
+@given(
+    st.sampled_from(
+        [b"RIFF0000WAVE", b"FORM0000AIFF", b"OggS\0", b"fLaC", b"\x1aE\xdf\xa3", b"\0\0\0\x08ftyp", b"ID3"]
+    ),
+    st.binary(max_size=80),
+    st.sampled_from([io.BytesIO, Pipe]),
+)
+def test_any_bytes_after_a_signature_get_a_plain_error(signature, data, opened):
+    assert read(opened(signature + data))[1]
 
 
 @pytest.mark.parametrize("name", ["gap.mkv", "gap.mp4", "gap.ts"])
@@ -221,8 +217,10 @@ def test_joined_files_without_timestamps_get_no_gaps_where_the_rate_changes(enco
     assert (len(samples), fault) == (pytest.approx(2 * len(SOURCE), abs=RATE / 2), None)
 
 
-def test_a_live_ogg_stops_at_what_is_not_ogg_and_leaves_it_unread(encoded):
-    pipe = Pipe(encoded("a.opus") + encoded("s16.wav"))
-    with Recording(pipe, live=True) as recording:
-        assert sum(map(len, recording)) == pytest.approx(len(SOURCE), abs=RATE / 4)
+def test_a_live_sender_is_stopped_when_what_it_sends_is_no_longer_audio(encoded):
+    pipe, samples = Pipe(encoded("a.opus") + 4 * encoded("raw", "-f s16le")), 0
+    with Recording(pipe, live=True) as recording, pytest.raises(AudioError, match="not audio"):
+        for block in recording:
+            samples += len(block)
+    assert samples == pytest.approx(len(SOURCE), abs=RATE / 4)
     assert pipe.read()

@@ -9,7 +9,7 @@ from typing import IO
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.containers import Recording, gathered
 from streamd.audio.pcm import AudioFormat, PcmDecoder
-from streamd.audio.signatures import HEAD_BYTES, container_name
+from streamd.audio.signatures import SNIFF_BYTES, container_name
 from streamd.errors import AudioError
 from streamd.server.channels import check_channels
 
@@ -68,7 +68,7 @@ class UploadedAudio:
     def _source(self) -> Iterator[Floats]:
         size = self._file.seek(0, io.SEEK_END)
         self._file.seek(0)
-        is_container = container_name(self._file.read(HEAD_BYTES))
+        is_container = container_name(self._file.read(SNIFF_BYTES))
         self._file.seek(0)
         if self._raw and not is_container:
             self._count(self._raw.channels)

@@ -1,0 +1,180 @@
+"""Decodes one part's track, and tells audio that is missing from audio that never was.
+
+Timestamps that jump are a pause in the recording. They are a loss only where bytes could not be read.
+"""
+
+from collections.abc import Iterator
+
+import av
+import numpy as np
+
+from streamd.audio.frames import Sound, Timestamps, sound_of
+from streamd.audio.losses import TOLERANCE_S, Losses
+from streamd.audio.parts import Part
+from streamd.audio.signatures import HEAD_BYTES, frame_bytes
+
+# These formats have no timestamps. FFmpeg makes some up, which go wrong where the sample rate changes.
+_WITHOUT_TIMESTAMPS = ("aac", "ac3", "aiff", "amr", "dts", "eac3", "loas", "mp3", "wav")
+_AMR_SILENCE_TYPES = {"amrnb": (8, 15), "amrwb": (9, 15)}
+_AMR_FRAMES_PER_S = 50
+_FLAC_VARYING = b"\xff\xf9"
+_MAX_RETRIES = 64
+_FRAMING_BYTES = 300  # A container may put this much between two packets.
+_INDEX_SHARE = 0.02  # Matroska's index, after its last packet, is a smaller share of the file.
+_SUSPECT_S = 2.0  # A jump in the timestamps may show this long after the damage that caused it.
+
+
+class TrackDecoder:
+    def __init__(
+        self, part: Part, container: av.container.InputContainer, track: av.AudioStream, losses: Losses
+    ) -> None:
+        self._part, self._container, self._track, self._losses = part, container, track, losses
+        self._has_timestamps = container.format.name not in _WITHOUT_TIMESTAMPS
+        self._held_s = self._reached_s = 0.0  # The audio that was decoded, and the end of any track's last packet.
+        self._good_bytes = self._packet_bytes = 0
+        self._position = self._end = self._most_framing = 0  # These follow the packets through the part's bytes.
+        self._refused: list[tuple[int, float]] = []  # The size and length of each packet since the last good one.
+        self._suspect_until_s = -1.0
+        self._first_damage_s: float | None = None
+        self._ends_inside_packet = False
+        if part.kind == "FLAC":
+            track.codec_context.options = {"err_detect": "crccheck+explode"}
+
+    def sounds(self, timestamps: Timestamps) -> Iterator[tuple[float, Sound]]:
+        """Each sound, with the seconds of silence that come before it."""
+        may_restart = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
+        timestamps.start((self._container.start_time or 0) / av.time_base, may_restart=may_restart)
+        for packet in self._packets():
+            for at_s, sound in self._decoded(packet):
+                if self._has_timestamps:
+                    gap_s = timestamps.gap_before(at_s, sound.seconds)
+                    # FLAC's timestamps count its frames, so they skip only the frames that are gone.
+                    if self._held_s <= self._suspect_until_s or (self._part.kind == "FLAC" and self._held_s):
+                        self._losses.add_hole(gap_s)
+                else:
+                    gap_s = self._refused_s() if self._held_s else 0.0
+                    self._losses.add_hole(gap_s)
+                    if gap_s and self._first_damage_s is None:
+                        self._first_damage_s = self._losses.position_s
+                self._refused.clear()
+                self._held_s += sound.seconds
+                yield gap_s, sound
+
+    def account_for_end(self, *, may_stop: bool) -> None:
+        """Call this once all of the part has been read. A live source `may_stop` anywhere."""
+        part = self._part
+        if not self._held_s:
+            if self._refused and not may_stop:
+                self._losses.add_fault(f"it is damaged at {self._losses.position_s:.1f} s, and nothing can be decoded")
+            return
+        # One packet that cannot be decoded is how many recorders end a file.
+        self._losses.add_hole(sum(seconds for _, seconds in self._refused[1:]))
+        if part.kind == "AAC" and ((at_s := self._first_damage_s) is not None or self._refused):
+            # FFmpeg drops the bytes between frames unseen, and nothing tells how many are gone altogether.
+            self._losses.add_hole(dropped_s := self._seconds_of(part.size - self._packet_bytes), at_s)
+            if at_s is not None and dropped_s <= TOLERANCE_S and not may_stop:
+                self._losses.add_fault(f"it is damaged at {at_s:.1f} s, where an unknown amount is missing")
+        if not may_stop and ((missing_s := self._missing_end_s()) or self._ends_inside_packet):
+            self._losses.add_cut(missing_s)
+
+    def _missing_end_s(self) -> float:
+        """A stated length alone proves nothing: bytes must be lacking or unreadable too."""
+        part, track = self._part, self._track
+        lacks_bytes, unread_bytes = (part.stated_bytes or 0) - part.size, part.size - self._end
+        missing_s = 0.0
+        if part.kind == "Ogg":
+            # FFmpeg drops the whole of an Ogg page that is not all there.
+            if lacks_bytes > 0:
+                return self._seconds_of(unread_bytes + lacks_bytes)
+            missing_s = self._seconds_of(unread_bytes + part.overwritten_bytes - _FRAMING_BYTES)
+        elif part.kind in ("WAV", "AIFF", "MP3", "CAF", "WMA"):
+            refused_bytes = sum(size for size, _ in self._refused)
+            missing_s = self._seconds_of(lacks_bytes + refused_bytes) if part.stated_bytes else 0.0
+        elif part.kind in ("FLAC", "WebM", "MP4"):
+            is_broken = {
+                "FLAC": bool(self._refused) or unread_bytes > 0,
+                "WebM": not part.stated_bytes or unread_bytes > _FRAMING_BYTES + _INDEX_SHARE * part.size,
+                "MP4": False,
+            }[part.kind]
+            # The picture may go on after the sound.
+            reached_s = self._reached_s if self._has_timestamps else self._held_s
+            missing_s = (stated_s(self._container, track) or 0) - reached_s if is_broken or lacks_bytes > 0 else 0.0
+        return missing_s if missing_s > TOLERANCE_S else 0.0
+
+    def _seconds_of(self, size: int) -> float:
+        return max(0, size) * self._held_s / max(1, self._good_bytes)
+
+    def _refused_s(self) -> float:
+        return sum(max(seconds, self._seconds_of(size)) for size, seconds in self._refused)
+
+    def _suspect(self) -> None:
+        self._suspect_until_s = self._held_s + _SUSPECT_S
+
+    def _packets(self) -> Iterator["av.Packet[av.AudioStream]"]:
+        """The track's packets, on past any that FFmpeg cannot find."""
+        retries = 0
+        while retries < _MAX_RETRIES:
+            try:
+                for packet in self._container.demux():
+                    if packet.size:
+                        retries = 0
+                        self._follow(packet)
+                    if packet.stream.index == self._track.index:
+                        yield packet
+                return
+            except av.FFmpegError:
+                retries += 1
+                self._suspect()
+        self._losses.add_fault(f"it is damaged at {self._losses.position_s:.1f} s, and no more of it can be read")
+
+    def _follow(self, packet: "av.Packet[av.AudioStream]") -> None:
+        """Notice the bytes that belong to no packet."""
+        self._part.mark_used()
+        self._packet_bytes += packet.size
+        if packet.pts is not None and packet.time_base:
+            self._reached_s = max(self._reached_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.pos is not None and packet.pos > self._position:
+            framing = packet.pos - self._end if self._position and self._part.kind != "MP4" else 0
+            if packet.pos in self._part.breaks or framing > _FRAMING_BYTES + 2 * self._most_framing:
+                self._suspect()
+            if framing < self._end:
+                self._most_framing = max(self._most_framing, min(framing, _FRAMING_BYTES + 2 * self._most_framing))
+            self._position = self._end = packet.pos
+        self._end += packet.size
+
+    def _decoded(self, packet: "av.Packet[av.AudioStream]") -> list[tuple[float | None, Sound]]:
+        """Each sound in the packet, with its stated time."""
+        track, data = self._track, bytes(packet) if packet.size else b""
+        if data and self._part.kind == "FLAC" and not self._good_bytes:
+            # Early encoders numbered blocks of varying size by their first sample, and had no flag to say so.
+            sizes = track.codec_context.extradata or b""
+            self._has_timestamps = sizes[:2] == sizes[2:4] or data.startswith(_FLAC_VARYING)
+        if data and self._part.kind in ("AAC", None):
+            is_short = self._part.kind == "AAC" and frame_bytes(data[:HEAD_BYTES].ljust(HEAD_BYTES)) > len(data)
+            self._ends_inside_packet = is_short or (self._part.kind is None and packet.is_corrupt)
+        if data and (silence_types := _AMR_SILENCE_TYPES.get(track.codec_context.name)):
+            if data[0] >> 3 & 15 in silence_types:
+                # FFmpeg's decoder refuses the short frames that stand for silence.
+                silence = np.zeros((track.sample_rate // _AMR_FRAMES_PER_S, 1), np.float32)
+                self._good_bytes += len(data)
+                return [(None, Sound(silence, track.sample_rate, ("FC",)))]
+            if not any(data):
+                # It would take bytes that were wiped for speech.
+                return self._refuse(len(data), self._seconds_of(len(data)))
+        try:
+            sounds = [(frame.time, sound_of(frame)) for frame in track.decode(packet)]
+        except av.FFmpegError:
+            return self._refuse(len(data), float((packet.duration or 0) * (packet.time_base or 0))) if data else []
+        self._good_bytes += len(data)
+        return sounds
+
+    def _refuse(self, size: int, seconds: float) -> list[tuple[float | None, Sound]]:
+        self._refused.append((size, seconds))
+        self._suspect()
+        return []
+
+
+def stated_s(container: av.container.InputContainer, track: av.AudioStream) -> float | None:
+    if track.duration and track.time_base:
+        return float(track.duration * track.time_base)
+    return container.duration / av.time_base if container.duration else None
