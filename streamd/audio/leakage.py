@@ -6,6 +6,8 @@ band by band. A channel is muted while the couplings and its noise explain all i
 have no coupling, so they pass unchanged however quiet they are.
 """
 
+from collections import deque
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -23,6 +25,9 @@ _COPY_BINS = (_COPY_HZ >= 150) & (_COPY_HZ <= 3_600)  # Even a telephone has the
 _LAGS = np.arange(-320, 321)  # Sound goes seven metres in 320 samples.
 _COPY_CORRELATION = 0.3
 _COPY_HOPS = 5  # Two voices may be alike by chance, but not at one lag for this long.
+_ONSET_HOPS = 8
+_ONSET_RISE = 10 ** (20 / 10)
+_SUSPECT_CORRELATION = 0.45
 _PURE_COPY_CORRELATION = 0.7  # At this, nobody else is speaking.
 _LEAST_LEAD_SAMPLES = 8
 _OTHER_VOICE_RISE = 10 ** (24 / 10)  # A copy that is this far above the coupling is another voice than the one learnt.
@@ -41,6 +46,7 @@ _REFUTED_SHARE = 0.1  # A coupling falls whenever a channel holds less than this
 _LEAKAGE_MARGIN = 4.0
 _OWN_SHARE = 0.2  # A channel has a sound of its own if this share of its power is unexplained.
 _OWN_HOLD_HOPS = round(0.13 / _HOP_S)  # The weak end of a word may lie under the leakage.
+_DROWNED_SHARE = 0.25
 _LEAKAGE_HOLD_HOPS = round(0.4 / _HOP_S)
 
 _Doubles = NDArray[np.float64]
@@ -58,8 +64,10 @@ class LeakageFilter:
         self._noise = np.full((channels, bands), np.inf)
         self._coupling = np.zeros((channels, channels, bands))  # The power in a channel for each unit in a source.
         self._hop = 0
+        self._totals = deque([np.full(channels, np.inf)], _ONSET_HOPS)  # The latest envelopes, over all bands.
         self._lags = np.zeros(channels, int)
         self._copy_hops = np.zeros(channels, int)  # How long each channel has been a copy at its lag.
+        self._own_power = np.zeros(channels)
         self._own_until = np.zeros(channels, int)
         self._leaks_until = np.zeros(channels, int)
 
@@ -97,20 +105,39 @@ class LeakageFilter:
         self._lags = lags
         for channel in np.flatnonzero(self._copy_hops >= _COPY_HOPS).tolist():
             self._learn(loudest, channel, correlations[channel], noise)
-        if not self._coupling.any():
-            return np.ones(self.channels, np.float32)
+        passes = ~self._suspects(loudest, correlations)
+        if self._coupling.any():
+            passes &= self._follow_couplings(power, noise)
+        return passes.astype(np.float32)
 
+    def _suspects(self, loudest: int, correlations: _Doubles) -> NDArray[np.bool_]:
+        """A copy that begins with its source is muted before it is proved, or a talk's first syllable would leak."""
+        totals = self._envelope.sum(axis=1)
+        begins = totals > self._totals[0] * _ONSET_RISE
+        self._totals.append(totals)
+        is_weak = 10 * np.log10(totals[loudest] / totals) > _LEAST_ADVANTAGE_DB
+        is_unknown = ~self._coupling[:, loudest].any(axis=1)
+        follows = (correlations > _SUSPECT_CORRELATION) & (self._lags > -_LEAST_LEAD_SAMPLES)
+        suspects: NDArray[np.bool_] = follows & is_weak & is_unknown & begins & begins[loudest]
+        return suspects
+
+    def _follow_couplings(self, power: _Doubles, noise: _Doubles) -> NDArray[np.bool_]:
+        """Gives the channels that hold more than leakage, or none."""
         sound = np.maximum(self._envelope - noise, 0)
         predicted = self._coupling * sound
         self._coupling[predicted * _REFUTED_SHARE > self._envelope[:, None]] /= _LEARNING_STEP
         leakage = predicted.sum(axis=1) * _LEAKAGE_MARGIN
-        has_own = np.maximum(power - leakage - noise, 0).sum(axis=1) > _OWN_SHARE * power.sum(axis=1)
+        own = np.maximum(power - leakage - noise, 0).sum(axis=1)
+        has_own = own > _OWN_SHARE * power.sum(axis=1)
+        self._own_power = np.maximum(own, self._own_power * _REVERBERATION_DECAY)
+        # A breath does not hold a channel open for leakage that drowns it.
+        self._own_until[self._own_power < _DROWNED_SHARE * predicted.sum(axis=(1, 2))] = 0
         self._own_until[has_own] = self._hop + _OWN_HOLD_HOPS
         # Only a channel with a sound of its own can mute another, so a voice is never muted everywhere.
         is_open = self._own_until > self._hop
         hears_other = (predicted[:, is_open].sum(axis=1) > self._noise).any(axis=1)
         self._leaks_until[hears_other] = self._hop + _LEAKAGE_HOLD_HOPS
-        return (is_open | (self._leaks_until <= self._hop)).astype(np.float32)
+        return is_open | (self._leaks_until <= self._hop)
 
     def _learn(self, loudest: int, other: int, correlation: float, noise: _Doubles) -> None:
         """Two channels hold one sound. It belongs to the one that hears it louder and first."""
@@ -129,6 +156,7 @@ class LeakageFilter:
             return
         coupling = self._coupling[hearer, source]
         if not coupling.any():
+            self._own_until[hearer] = self._own_power[hearer] = 0  # What it has just heard was not its own after all.
             coupling[:] = totals[hearer] / totals[source]
         seen = self._envelope[hearer] / self._envelope[source]
         coupling[is_loud] = seen.clip(coupling / _LEARNING_STEP, coupling * _LEARNING_STEP)[is_loud]

@@ -5,7 +5,10 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
-from streamd.audio import Floats
+import numpy as np
+
+from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.leakage import LeakageFilter
 from streamd.audio.pcm import AudioFormat
 from streamd.engine.driver import Driver
 from streamd.engine.stream.handle import Handle
@@ -17,6 +20,7 @@ from streamd.events import Done
 MAX_SEPARATE_CHANNELS = 20
 _DECODED = AudioFormat(encoding="f32le")
 _STALL_CHECK_S = 0.5
+_FILTERED_AT_ONCE_SAMPLES = SAMPLE_RATE // 4  # Other streams get a turn on the event loop after this much.
 
 
 def check_channels(count: int) -> None:
@@ -28,6 +32,7 @@ class Channels:
     def __init__(self, driver: Driver, options: StreamOptions, count: int) -> None:
         """Opens all `count` streams or none. A container may later prove to have more."""
         self._driver, self._options = driver, options
+        self._leakage = LeakageFilter(count)
         self.handles: list[Handle] = []
         self._reports: asyncio.Queue[list[Notice] | Exception | None] = asyncio.Queue()  # None ends a channel.
         self._readers: list[asyncio.Task[None]] = []
@@ -47,10 +52,23 @@ class Channels:
             raise
         self._sent_s = None
         try:
+            block = await self._without_leakage(block)
             for handle, samples in zip(self.handles, block.T, strict=False):
                 await handle.send(samples.tobytes())
         finally:
             self._sent_s = time.monotonic()
+
+    async def _without_leakage(self, block: Floats) -> Floats:
+        if block.shape[1] == 1:
+            return block
+        if block.shape[1] != self._leakage.channels:
+            self._leakage = LeakageFilter(block.shape[1])
+        parts: list[Floats] = []
+        for part in np.split(block, range(_FILTERED_AT_ONCE_SAMPLES, len(block), _FILTERED_AT_ONCE_SAMPLES)):
+            if parts:
+                await asyncio.sleep(0)
+            parts.append(self._leakage.filtered(part))
+        return np.concatenate(parts)
 
     def retune(self, options: StreamOptions) -> None:
         for handle in self.handles:
