@@ -36,7 +36,7 @@ _LEAST_ADVANTAGE_DB = 3.0  # With less, a voice belongs to neither channel, and 
 
 _LEVEL_WINDOW = np.hanning(512)
 _BAND_STARTS = np.array([100, 400, 800, 1_300, 2_000, 3_000, 4_500]) * len(_LEVEL_WINDOW) // SAMPLE_RATE
-_LEAST_POWER = 1e-9
+_LEAST_POWER = 1e-6  # Rounding to 16 bits makes this much noise, though digital silence does not show it.
 _REVERBERATION_DECAY = 10 ** (-120 * _HOP_S / 10)  # Sound dies away by 60 dB in half a second.
 _NOISE_RISE = 10 ** (6 * _HOP_S / 10)
 _NOISE_MARGIN = 10.0  # The noise floor is a minimum, and noise swings this far above it.
