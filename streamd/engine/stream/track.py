@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.hum import HumFilter
 from streamd.audio.ring import RingBuffer
 from streamd.engine.stream.captions import Place, seconds
 from streamd.engine.stream.notices import Notice, Turns
@@ -56,6 +57,7 @@ class Track:
     """
 
     def __init__(self, update_samples: int | None, silence_samples: int | None) -> None:
+        self._hum_filter = HumFilter()
         self._audio = RingBuffer(BUFFER_SAMPLES)
         self._probabilities = RingBuffer(BUFFER_SAMPLES // BLOCK_SAMPLES + 2)  # It holds one for each block.
         self._segmenter = segmenter = Segmenter(silence_samples)
@@ -120,7 +122,7 @@ class Track:
         return len(self._marks) + len(self._replies)
 
     def write(self, samples: Floats) -> None:
-        self._audio.write(samples)
+        self._audio.write(self._hum_filter.push(samples))
 
     def read(self, start: int, end: int) -> Floats:
         return self._audio.read(start, end)
