@@ -8,6 +8,12 @@ from streamd.models.contract import Family, Model
 from streamd.models.weights import model_type, precision_for
 from streamd.runtime.providers import Runtime
 
+_MULTILINGUAL = ("tiny", "base", "small", "medium", "large-v2", "large-v3", "large-v3-turbo")
+_ENGLISH_ONLY = ("tiny.en", "base.en", "small.en", "medium.en")
+# These are the names in OpenAI's own package. On the hub, "large" is the first version and not the newest.
+_OTHER_NAMES = {"turbo": "large-v3-turbo", "large": "large-v3", "large-v1": "large"}
+_SIZES = {size: size for size in (*_MULTILINGUAL, *_ENGLISH_ONLY)} | _OTHER_NAMES
+
 
 def _load(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
     from streamd.models.whisper.model import Whisper
@@ -20,7 +26,6 @@ FAMILY = Family(
     "a Whisper checkpoint in the transformers layout",
     _load,
     holds=lambda folder: model_type(folder) == "whisper",
-    short_names={size: f"openai/whisper-{size}" for size in ("tiny", "base", "small", "medium", "large-v3")}
-    | {"turbo": "openai/whisper-large-v3-turbo"},
+    short_names={name: f"openai/whisper-{size}" for name, size in _SIZES.items()},
     builds_graphs=True,
 )
