@@ -47,6 +47,7 @@ class Piece:
     end_sample: int
     confidence: float
     no_speech_probability: float | None = None  # Of the audio that it came from. Only chunks that are not live need it.
+    language: str | None = None  # That of its update, if none is given. One step may hear two.
 
 
 @dataclass(frozen=True, slots=True)

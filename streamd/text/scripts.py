@@ -12,6 +12,8 @@ UNSPACED = frozenset({"zh", "yue", "ja", "th", "lo", "my", "km", "bo"})
 
 UNSPACED_CHARACTER = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uff3f]")
 
+HAN_CHARACTER = re.compile("[\u3400-\u9fff]")
+
 UNSPACED_UTF8 = rb"(?:[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80-\x82\x9e]|\xef\xbc)"
 """A pattern for how those characters begin in UTF-8, for tokens that hold only part of one."""
 

@@ -99,6 +99,21 @@ def test_a_stream_that_does_not_ask_causes_no_second_pass():
     assert not larger.chunks
 
 
+@pytest.mark.parametrize(("first_confidence", "languages"), [(0.9, []), (0.4, ["fr", "fr"])])
+def test_a_revision_in_another_language_must_be_far_surer_than_the_final(first_confidence, languages):
+    class First(Guarded):
+        def step(self, batch, threads=1):
+            return [
+                Update([replace(piece, confidence=first_confidence) for piece in each.settled], [], "es")
+                for each in super().step(batch, threads)
+            ]
+
+    rig = two_passes(Larger(lambda pieces: [replace(each, language="fr", confidence=0.9) for each in pieces]), First())
+    caller = rig.call(talk(script(20), every=10), passes=Passes.BOTH)
+    rig.finish()
+    assert [each.language for each in caller.events(Revision)] == languages
+
+
 def test_the_same_text_gives_no_revision():
     rig = two_passes(Guarded())
     caller = rig.call(talk(script(20), every=10), passes=Passes.BOTH)

@@ -223,7 +223,6 @@ def test_translation_gives_english_finals_however_long_the_speech(loaded, settin
     assert found[-1]["end"] > len(trimmed("spanish")) / RATE - 1
 
 
-@fails_because("base translates the first phrases unsurely, the gate drops them, and a translator has no recovery")
 @pytest.mark.parametrize("times", [2, 4])
 def test_what_is_said_again_and_again_is_translated_each_time(loaded, settings, times):
     translating = settings.model_copy(update={"translate": True})

@@ -43,6 +43,13 @@ def test_a_loop_is_the_same_words_for_the_same_audio(loaded, stride, expected):
     assert len(search.found) == expected
 
 
+def test_a_segment_does_not_begin_with_the_hyphen_that_would_join_it_to_the_last():
+    writer = Writer(Guidance("en"))
+    writer.settle(Piece(" 3-4", 0, 1, 1))
+    writer.pause()
+    assert [writer.write([Piece(text, 1, 2, 1)], "en")[0].text for text in ("-2-8", " -2")] == [" 2-8", " -2"]
+
+
 def test_one_short_word_does_not_flip_the_language_and_a_sentence_does():
     judge, english, german = LanguageJudge(["en", "de"]), np.array([0.97, 0.03]), np.array([0.03, 0.97])
     assert judge.weigh(german, 0.8, last_call=False)[:2] == ("de", False)

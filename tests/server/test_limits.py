@@ -16,7 +16,6 @@ from websockets.asyncio.client import connect
 
 from streamd import Engine, Settings, StreamdError
 from streamd.engine.stream.handle import Handle
-from streamd.models.contract import Guidance
 from streamd.models.scripted import Scripted
 from streamd.server.adapter import Message
 from streamd.server.mailbox import Mailbox
@@ -55,10 +54,8 @@ async def test_a_prompt_may_have_4_000_characters_and_a_term_100(daemon):
     assert "longer than 100" in await outcome(f"{daemon.url}?term={'b' * 101}")
 
 
-def test_whisper_takes_a_prompt_of_223_tokens(loaded):
-    loaded.model.check(Guidance("en", " ".join(["the"] * 223)))
-    with pytest.raises(StreamdError, match="223"):
-        loaded.model.check(Guidance("en", " ".join(["the"] * 224)))
+async def test_whisper_takes_a_prompt_with_more_tokens_than_it_reads(daemon):
+    assert await outcome(f"{daemon.url}?prompt={'+'.join(['the'] * 900)}") == "done"
 
 
 async def test_4_096_streams_may_be_open():

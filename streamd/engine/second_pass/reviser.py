@@ -7,12 +7,13 @@ which speech goes on, so it punctuates with the words that follow in view. Posit
 import math
 from collections import deque
 from dataclasses import dataclass, replace
+from statistics import mode
 
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE
 from streamd.engine.observer import Outcome
-from streamd.engine.second_pass.seams import is_credible, seam
+from streamd.engine.second_pass.seams import is_credible, may_change_language, seam
 from streamd.engine.stream.captions import Place, placed, text_of, words_of
 from streamd.engine.stream.guidance import differs_beyond_terms
 from streamd.engine.stream.state import Captioned, Work
@@ -59,7 +60,6 @@ class Reviser:
         self._backlog: deque[_Waiting] = deque()
         self._segments: deque[_Segment] = deque()
         self._words: list[Piece] = []  # The larger model has settled these, and no segment has taken them yet.
-        self._language = ""
         self._given = self._received = 0  # The backlog's two ends.
         self._whole_from = 0  # A segment that starts before this has lost audio.
         self._revised_until = 0
@@ -159,8 +159,7 @@ class Reviser:
         """Take the larger model's words up to `end`. Returns what became of each final that they complete."""
         if end != self._given:
             return []  # Its audio was given up while the step ran.
-        self._words += update.settled
-        self._language = update.language
+        self._words += [replace(piece, language=piece.language or update.language) for piece in update.settled]
         results = []
         while self._segments and self._is_complete(self._segments[0], end, closes):
             segment = self._segments.popleft()
@@ -192,7 +191,8 @@ class Reviser:
         words = words_of(placed(pieces, place.offset, floor, end))
         if not is_credible(words, final.words):
             return Outcome.REJECTED, None
-        revised = replace(
-            final, text=text, start=words[0].start, end=words[-1].end, language=self._language, words=words
-        )
+        language = mode(piece.language or final.language for piece in pieces)
+        if final.language != language and not may_change_language(words, language, final):
+            return Outcome.REJECTED, None
+        revised = replace(final, text=text, start=words[0].start, end=words[-1].end, language=language, words=words)
         return Outcome.REVISED, as_revision(revised)

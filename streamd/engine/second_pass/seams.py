@@ -8,8 +8,9 @@ from statistics import fmean
 from rapidfuzz.distance import Levenshtein
 
 from streamd.audio import SAMPLE_RATE
-from streamd.events import Word
+from streamd.events import Final, Word
 from streamd.models.contract import Piece
+from streamd.text.languages import UNDETERMINED
 from streamd.text.letters import letters_of
 
 _LETTERS_PER_SECOND = 12  # A word that lies a second on the wrong side of a seam counts as this many wrong letters.
@@ -20,6 +21,8 @@ _MAX_GROWTH = 3
 _LOOP_REPEATS = 3
 _UNLIKE = 0.35  # Two texts that share less than this of their letters are not hearings of the same words.
 _CONFIDENT = 0.6
+_SURE_OF_LANGUAGE = 0.8
+_FAR_SURER = 0.2
 
 
 def seam(pieces: Sequence[Piece], first_text: str, until: int) -> int:
@@ -54,6 +57,14 @@ def is_credible(revised: Sequence[Word], first: Sequence[Word]) -> bool:
         return False
     alike = Levenshtein.normalized_similarity("".join(new), "".join(old)) >= _UNLIKE
     return alike or fmean(word.confidence for word in revised) >= _CONFIDENT
+
+
+def may_change_language(revised: Sequence[Word], language: str, first: Final) -> bool:
+    """A model that has the wrong language translates, and fluently. So to overrule the first, it must be far surer."""
+    if UNDETERMINED in (language, first.language) or not first.words:
+        return True
+    new, old = (fmean(word.confidence for word in words) for words in (revised, first.words))
+    return new >= max(_SURE_OF_LANGUAGE, old + _FAR_SURER)
 
 
 def _repeats(words: list[str]) -> int:

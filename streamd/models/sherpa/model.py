@@ -20,6 +20,7 @@ from streamd.models.sherpa.languages import stated_languages, unwritable_languag
 from streamd.models.sherpa.layout import read_layout
 from streamd.models.streaming.boosting import Spellings, TermBoost
 from streamd.models.streaming.words import Token, split_words
+from streamd.models.streaming.writing import Writer
 from streamd.models.vad.voicing import Voicing
 from streamd.runtime.providers import Runtime
 from streamd.text.languages import UNDETERMINED
@@ -42,6 +43,7 @@ class Decoding:
     fbank: Fbank
     frames: Floats  # features that wait for a whole window
     new_terms: tuple[str, ...]  # They wait for the next step to prepare them.
+    writer: Writer | None  # It is for a stream that asks for one script of Chinese.
     terms: TermBoost | None = None
     position: int = 0  # of the first of them
     heard: int = 0
@@ -81,7 +83,9 @@ class Transducer(Model[Decoding]):
             tag, number = self._told(guidance.language)
         else:
             tag, number = next(iter(self.languages)) if len(self.languages) == 1 else UNDETERMINED, 0
-        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), guidance.terms)
+        names_script = primary_tag(guidance.language) == "zh" and guidance.language.strip().lower() != "zh"
+        writer = Writer(guidance) if names_script else None
+        return Decoding(slot, tag, number, self.layout.first_context, *self._front_end(), guidance.terms, writer)
 
     def diagnostics(self) -> Diagnostics:
         from streamd.models.sherpa.diagnostics import TransducerDiagnostics
@@ -192,6 +196,10 @@ class Transducer(Model[Decoding]):
         if words and not closes and len(words[-1].tokens) < _MAX_WORD_TOKENS:
             count -= 1
         state.tokens = [token for word in words[count:] for token in word.tokens]
+        if state.writer:
+            pieces = state.writer.write(pieces, "zh")
+            for piece in pieces[:count]:
+                state.writer.settle(piece)
         if closes:
             (state.fbank, state.frames), state.position = self._front_end(), state.heard
         settled = state.voicing.judged([piece for piece in pieces[:count] if piece.text.strip()])

@@ -11,12 +11,17 @@ from rapidfuzz.distance import Indel
 
 from streamd.models.streaming.words import Token, TokenWord, split_words
 from streamd.text.letters import letters_of
-from streamd.text.scripts import UNSPACED_UTF8
+from streamd.text.scripts import HAN_CHARACTER, UNSPACED_UTF8, ChineseScript
+from streamd.text.sentences import CLAUSE_MARKS, SENTENCE_MARKS
 
 _SPARE_WORDS = 2  # A term may have been heard as this many more words than it has.
 _ALIKE = 0.6  # Words that share this much of their spelling with a term suggest it.
 TRIALS = 3  # At one word.
 _REMEMBERED = 1_024  # Spellings whose nearest terms are kept.
+
+_SYMBOL_NAMES = {"#": "sharp", "+": "plus", ".": "dot"}
+_SAID_SYMBOL = re.compile(r"(?<=\w)#|\+|^\.(?=\w)")
+_AROUND_WORD = "".join([*SENTENCE_MARKS, *CLAUSE_MARKS, ":\"'()«»“”"])
 
 
 class Speller(Protocol):
@@ -34,10 +39,35 @@ class SpeltTerm(NamedTuple):
     tokens: list[int]
 
 
+def sound_of(text: str) -> str:
+    """The letters by which words are compared with terms, which are the same in either Chinese script."""
+    letters = letters_of(text)
+    return ChineseScript.SIMPLIFIED.convert(letters) if HAN_CHARACTER.search(letters) else letters
+
+
 def _alike(terms: Sequence[str], letters: str) -> list[tuple[float, int]]:
     """The terms that are spelt like this, each with how alike it is."""
     found = process.extract(letters, terms, scorer=Indel.normalized_similarity, score_cutoff=_ALIKE, limit=TRIALS)
     return [(likeness, index) for _, likeness, index in found]
+
+
+def _spoken(term: str) -> str:
+    """A term with the names of the symbols that are said in it, as in "C sharp" or "dot NET"."""
+    return _SAID_SYMBOL.sub(lambda symbol: f" {_SYMBOL_NAMES[symbol[0]]} ", term)
+
+
+def may_replace(term: str, heard: str, vocabulary: Speller) -> bool:
+    """Whether a term may be favoured over what was heard. It may not if that is an ordinary word with its letters.
+
+    `IT` is not said like "it", nor `C#` like "C". A word is ordinary if the vocabulary has it as one token.
+    """
+    if letters_of(heard) != letters_of(term):
+        return True
+    if letters_of(_spoken(term)) != letters_of(_spoken(heard.strip())):
+        return False
+    word = heard.strip().strip(_AROUND_WORD)
+    is_plain = word.isalpha() and word[1:].islower()
+    return not (term.isupper() and is_plain and len(vocabulary.encode_word(word.lower())) == 1)
 
 
 def _most_words_in(term: str) -> int:
@@ -53,7 +83,7 @@ class Glossary:
 
     def __init__(self, terms: Sequence[str], vocabulary: Speller) -> None:
         self._vocabulary = vocabulary
-        lettered = [(term, letters) for term in terms if (letters := letters_of(term))]
+        lettered = [(term, sound_of(_spoken(term))) for term in terms if letters_of(term)]
         self.terms = [" ".join(term.split()) for term, _ in lettered]
         self._letters = [letters for _, letters in lettered]
         self.alike = lru_cache(maxsize=_REMEMBERED)(partial(_alike, self._letters))
@@ -73,16 +103,23 @@ class Glossary:
         return [word.letters for word in split_words(tokens)]
 
     def spelling(self, index: int, capital: bool) -> SpeltTerm:
-        """A term in lower case takes a capital where the model wrote one. Any other is written as given."""
+        """A term in lower case takes a capital where the model wrote one. Any other is written as given.
+
+        Chinese has no capitals, and its second spelling is that in its other script.
+        """
         text = self.terms[index]
-        if capital and text.islower():
+        if capital and HAN_CHARACTER.match(text):
+            simplified = ChineseScript.SIMPLIFIED.convert(text)
+            text = ChineseScript.TRADITIONAL.convert(text) if text == simplified else simplified
+        elif capital and text.islower():
             text = text[0].upper() + text[1:]
         return SpeltTerm(self.terms[index], text, self._letters[index], self._vocabulary.encode_word(text))
 
     def joins(self, first: str, second: str) -> bool:
         """Whether words with these letters follow each other in some term."""
+        first, second = sound_of(first), sound_of(second)
         holders = (index for index, letters in enumerate(self._letters) if first + second in letters)
-        return any((first, second) in pairwise(self._words(index)) for index in holders)
+        return any((first, second) in pairwise(map(sound_of, self._words(index))) for index in holders)
 
     def keep_whole(self, words: Sequence[TokenWord], count: int) -> int:
         """The most words, up to `count`, that can settle without splitting a term."""

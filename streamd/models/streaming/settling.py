@@ -44,7 +44,7 @@ class Settler:
         pieces = self.writer.write([piece for piece in timed if piece], language)
         for word, piece in zip(written, pieces, strict=False):
             self.writer.settle(piece)
-            self._fresh.append(replace(piece, no_speech_probability=no_speech_probability))
+            self._fresh.append(replace(piece, no_speech_probability=no_speech_probability, language=language))
             self.said, self.last_word = piece.end_sample // self._window.position_samples, word
         self.draft = list(words[count:])
         return written, pieces[len(written) :]

@@ -12,6 +12,7 @@ from streamd.text.sentences import CLAUSE_MARKS, SENTENCE_MARKS
 WORD_TAIL_MS = 500  # A word seldom lasts longer than this after its last token's peak.
 _SHORTEST_WORD_MS = 40
 _ECHO_CONFIDENCE = 0.6
+_DIGIT_ECHO_CONFIDENCE = 0.75  # After a run of one digit, a model half expects another.
 
 _CUT_CHOICE_MS = 4_000  # A restart may keep this much more than the least, to get a better cut.
 _CUT_REACH_MS = 240  # A cut lies at most this far before the next word.
@@ -32,7 +33,7 @@ def word_end(word: TokenWord, following: TokenWord | None, window: Window) -> in
 def _is_echo(word: TokenWord, previous: TokenWord | None) -> bool:
     """Whether this is the last word once more, half-heartedly and for the same audio."""
     same = previous and previous.letters == word.letters and abs(previous.start - word.start) <= 1
-    return bool(same) and word.confidence < _ECHO_CONFIDENCE
+    return bool(same) and word.confidence < (_DIGIT_ECHO_CONFIDENCE if word.letters.isdigit() else _ECHO_CONFIDENCE)
 
 
 def _is_written(word: TokenWord) -> bool:

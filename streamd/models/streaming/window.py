@@ -69,6 +69,12 @@ class Window:
         start = max(start, self.start)
         return start + np.flatnonzero(self._speech[start - self.start : max(end - self.start, 0)] >= _SPEECH)
 
+    def pauses(self, start: int, least_ms: int) -> list[int]:
+        """The middle of each pause of at least this length, between the speech from `start` on."""
+        voiced = self.voiced(start, self.end)
+        before = np.flatnonzero(np.diff(voiced) > self.span(least_ms))
+        return [int(middle) for middle in (voiced[before] + voiced[before + 1]) // 2]
+
     def _loudness(self, start: int, end: int) -> tuple[int, Floats]:
         """The place in the window that is nearest to `start`, and each frame's loudness from there up to `end`."""
         start = min(max(start, self.start), self.end)

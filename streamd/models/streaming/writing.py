@@ -11,6 +11,7 @@ from streamd.text.sentences import ends_sentence
 
 _ELLIPSIS = re.compile(rf"(?:{'|'.join(map(re.escape, ELLIPSES))})\.*")
 _ABBREVIATION = re.compile(r"(?:\..*|\d|\b(?:\w|etc|vs|bzw|usw|ca))\.$")  # Such as "a.m.", the German "3." or "etc."
+_JOINING_MARK = re.compile(r"^[-\u2013,](?=\w)")  # It ties a word to the last segment's. A minus has a space before it.
 _REMEMBERED_CHARACTERS = 16
 
 
@@ -30,6 +31,8 @@ class Writer:
     def write(self, pieces: Sequence[Piece], language: str) -> list[Piece]:
         """The pieces as they are shown after the settled text."""
         texts = [_ELLIPSIS.sub("", piece.text) for piece in pieces]
+        if texts and self._after_pause:
+            texts[0] = _JOINING_MARK.sub(" ", texts[0])
         if language == "zh":
             texts = self._converted(texts)
         previous, after_pause = self._last_word, self._after_pause

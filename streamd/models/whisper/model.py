@@ -6,14 +6,13 @@ from pathlib import Path
 
 from streamd.audio import Floats
 from streamd.audio.mel import Features, LogMel, PlannedFeatures
-from streamd.errors import SettingsError
 from streamd.models.contract import Chunk, Guidance, Model, Threading, Update, language_code
 from streamd.models.diagnostics import Diagnostics
 from streamd.models.streaming.batching import run_together
 from streamd.models.streaming.recovery import Recovery
 from streamd.models.whisper.backends import load_backend
 from streamd.models.whisper.checkpoint import Checkpoint
-from streamd.models.whisper.decoding.hypothesis import MAX_PROMPT_TOKENS, Hypothesis
+from streamd.models.whisper.decoding.hypothesis import Hypothesis
 from streamd.models.whisper.decoding.language import Language
 from streamd.models.whisper.decoding.recogniser import Recogniser
 from streamd.models.whisper.decoding.terms import Terms
@@ -69,11 +68,6 @@ class Whisper(Model[State]):
 
     def claim_memory(self) -> None:
         self.backend.claim_memory()
-
-    def check(self, guidance: Guidance) -> None:
-        super().check(guidance)
-        if (tokens := len(self.vocabulary.encode(guidance.prompt))) > MAX_PROMPT_TOKENS:
-            raise SettingsError(f"the prompt has {tokens} tokens, and Whisper reads {MAX_PROMPT_TOKENS}; shorten it")
 
     def open(self, slot: int, guidance: Guidance) -> State:
         checkpoint, vocabulary, tuning = self.checkpoint, self.vocabulary, self.tuning

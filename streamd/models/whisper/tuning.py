@@ -42,7 +42,7 @@ MEASURED = {
     "base": Tuning(),
     "small": Tuning(fold_run=8, least_opening=0.2),
     # It loops if the padding is folded as far, and its probability of no speech is always near zero.
-    "turbo": Tuning(fold_run=8, faintest_speech=8, least_opening=0.15, knows_no_speech=False),
+    "turbo": Tuning(fold_run=8, faintest_speech=16, least_opening=0.25, knows_no_speech=False),
 }
 """For OpenAI's own weights."""
 

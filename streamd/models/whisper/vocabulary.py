@@ -90,6 +90,11 @@ class Vocabulary:
         encoding = self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True)
         return [token for token in encoding.ids if token < self.end]
 
+    def begin_alike(self, first: int, second: int) -> bool:
+        """Whether two tokens could open the same word, in either case."""
+        one, other = (self.pieces[token].strip().lower() for token in (first, second))
+        return one.startswith(other) or other.startswith(one)
+
     def opening(self, language: str, task: Task = Task.TRANSCRIBE) -> list[int]:
         """The tokens that ask for text without timestamps."""
         request = [self.languages[language], self._tasks[task]] if self._multilingual else []

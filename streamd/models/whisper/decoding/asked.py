@@ -8,8 +8,10 @@ import numpy as np
 from streamd.models.streaming.glossary import Glossary
 from streamd.models.streaming.words import Token
 from streamd.models.whisper.requests import MAX_ASKED, Ints, Prediction
+from streamd.text.scripts import HAN_CHARACTER
 
 _SUGGESTS = 0.02  # A token that leads into a term suggests it, when it has this probability.
+_SUGGESTS_HAN = 0.0005  # Dozens of Chinese characters share the probability of one sound.
 _STOP = -1  # It stands for the end of a spelling, and for any token that is not asked about.
 
 
@@ -20,6 +22,7 @@ class Asked:
         """Lay out two spellings of each term end to end, with each token given as its place among the asked ones."""
         terms, both = range(len(glossary.terms)), (False, True)
         spellings = [[*glossary.spelling(index, each).tokens, _STOP] for index in terms for each in both]
+        self._least = np.array([_SUGGESTS_HAN if HAN_CHARACTER.match(term) else _SUGGESTS for term in glossary.terms])
         lengths = np.fromiter(map(len, spellings), np.int64)
         tokens = np.fromiter(chain.from_iterable(spellings), np.int64)
         self._starts = np.cumsum(lengths) - lengths
@@ -44,7 +47,8 @@ class Asked:
             places = self._spelt[self._starts[spellings] + depth]
             spellings, places = spellings[places != _STOP], places[places != _STOP]
             agrees = places == self._places.get(token.id, _STOP)
-            yield from (spellings[~agrees & (prediction.asked_probabilities[places] >= _SUGGESTS)] // 2).tolist()
+            is_likely = prediction.asked_probabilities[places] >= self._least[spellings // 2]
+            yield from (spellings[~agrees & is_likely] // 2).tolist()
             if not len(spellings := spellings[agrees]):
                 return
 

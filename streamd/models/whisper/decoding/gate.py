@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from streamd.models.streaming.words import TokenWord
+from streamd.models.whisper.decoding.counting import is_number
 from streamd.models.whisper.requests import Prediction
 from streamd.models.whisper.tuning import Tuning
 
@@ -17,6 +18,9 @@ _FAINT_CONFIDENCE = 0.5  # What words need where the voice detector heard almost
 _SURELY_SOUND = 0.25  # A description of a sound that is this likely rules the words out.
 _HARDLY_SOUND = 0.08  # One that is less likely than this is no evidence.
 _SOUND_ODDS = 2  # Otherwise the words must be this many times as likely, or reach `_SURELY_SOUND`.
+
+# A model with no probability of no speech has only this evidence. For real words it is under 0.01.
+_HINT_OF_SOUND = 0.04
 
 # With this probability of no speech, the words need this confidence.
 _LIKELY_NO_SPEECH = 0.5
@@ -47,7 +51,9 @@ def weigh(words: Sequence[TokenWord], first: Prediction, voiced: int) -> Evidenc
     over 0.3 for other sounds.
     """
     # An invented word grows surer each time that it is repeated, so only its first time counts.
-    confidences = list({word.letters: word.confidence for word in reversed(words) if word.letters}.values())
+    # Digits do repeat, and the first is unsure only because it could be written in several ways.
+    firsts = {(word.letters, is_number(word) and word.start): word for word in reversed(words) if word.letters}
+    confidences = [word.confidence for word in firsts.values()]
     confidence = sum(confidences) / max(len(confidences), 1)
     return Evidence(len(confidences), confidence, first.probability, first.sound_probability, voiced)
 
@@ -63,6 +69,10 @@ def is_speech(evidence: Evidence, no_speech_probability: float, tuning: Tuning) 
         voiced < tuning.faintest_speech and min(confidence, opening) < _FAINT_CONFIDENCE,
         words < _PHRASE_WORDS and opening < tuning.least_opening,
         sound >= _SURELY_SOUND,
+        not tuning.knows_no_speech
+        and words < _PHRASE_WORDS
+        and sound >= _HINT_OF_SOUND
+        and opening < _FAINT_CONFIDENCE,
         no_speech_probability >= _LIKELY_NO_SPEECH and confidence < _NO_SPEECH_CONFIDENCE,
         confidence < min(_SURELY_SOUND, _SOUND_ODDS * sound),
         sound >= _HARDLY_SOUND and sound + no_speech_probability >= _JOINT_DOUBT and confidence < _JOINT_CONFIDENCE,

@@ -16,7 +16,9 @@ MAX_PROMPT_TOKENS = 223
 class Hypothesis(Settler):
     def __init__(self, vocabulary: Vocabulary, tuning: Tuning, window: Window, guidance: Guidance) -> None:
         super().__init__(window, guidance)
-        self._vocabulary, self._tuning, self._prompt = vocabulary, tuning, vocabulary.encode(guidance.prompt)
+        self._vocabulary, self._tuning = vocabulary, tuning
+        self._given_prompt = vocabulary.encode(guidance.prompt)[-MAX_PROMPT_TOKENS:]
+        self.prompt = self._given_prompt  # It is empty in a window that it would mislead.
         self.context: list[int] = []  # Settled before the window.
         self.settled: list[Token] = []  # Settled in the window.
         self.unmarked_words = 0  # How many have settled since the last punctuation mark.
@@ -24,14 +26,17 @@ class Hypothesis(Settler):
 
     def forced(self, opening: list[int]) -> tuple[list[int], int]:
         """The tokens that come before the open text, and how many of them need not be fed again."""
-        before = [*self._prompt, *self.context][:MAX_PROMPT_TOKENS]
-        if before:
-            before.insert(0, self._vocabulary.previous)
+        before = self.before(self.prompt)
         forced = [*before, *opening, *(token.id for token in self.settled)]
         # Cached keys go stale as the encoder's output changes. The text before the start token hardly looks at it.
         is_deep = self._window.freezer.is_deep
         fresh = len(before) if is_deep else max(0, len(forced) - 1 - self._tuning.refeed_tokens)
         return forced, min(self._cached, fresh)
+
+    def before(self, prompt: Sequence[int] = ()) -> list[int]:
+        """The tokens before the start token. If there are too many, the newest are kept."""
+        tokens = [*prompt, *self.context][-MAX_PROMPT_TOKENS:]
+        return [self._vocabulary.previous, *tokens] if tokens else []
 
     @property
     def recent(self) -> str:
@@ -54,8 +59,11 @@ class Hypothesis(Settler):
         context = [] if forget else [*self.context, *(token.id for token in self.settled[:dropped])]
         self.context = context[max(0, len(context) - self._tuning.context_tokens) :]
         self.settled, self._cached = self.settled[dropped:], 0
+        if not kept:
+            self.prompt = self._given_prompt
         if forget:
             self.unmarked_words = 0
 
     def change_language(self) -> None:
         self.draft, self.context, self._cached = [], [], 0
+        self.prompt = self._given_prompt

@@ -19,6 +19,7 @@ _SOONEST_S = 1.2
 _SURE = 0.9
 _BEYOND_DOUBT = 0.9  # A new language that Whisper gives less than this must prove itself against the usual one.
 _SECOND_LANGUAGE = 0.05  # A runner-up with this probability suggests that two languages were spoken.
+_RIVAL_SHARE = 0.1  # Of the last language's probability. Another with this much may be that of a new speaker.
 # Whisper's probabilities are raised to a power, which grows with the length of the speech.
 _LEAST_POWER = 0.3
 _MOST_POWER = 2.0
@@ -43,6 +44,13 @@ class LanguageJudge:
 
     def first_guess(self, probabilities: Floats) -> str:
         return self._languages[probabilities.argmax()]
+
+    def doubts(self, code: str, probabilities: Floats) -> bool:
+        """Whether speech that was encoded after some in this language may be in another, which it would half hide."""
+        own = self._languages.index(code)
+        rivals = np.where(self._priors > _LITTLE_KNOWN, probabilities, 0)
+        rivals[own] = 0
+        return self.first_guess(probabilities) != code or bool(rivals.max() >= _RIVAL_SHARE * probabilities[own])
 
     def hears_two(self, probabilities: Floats) -> bool:
         return bool(np.sort(probabilities[self._priors > _LITTLE_KNOWN])[-2] >= _SECOND_LANGUAGE)

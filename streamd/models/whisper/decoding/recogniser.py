@@ -1,11 +1,13 @@
 """Hears one window: encodes it, finds its language, decodes it, and judges whether it was speech."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from rapidfuzz.distance import Levenshtein
 
 from streamd.models.contract import Chunk, Guidance, Piece
 from streamd.models.streaming.recovery import Recovery, Trust
-from streamd.models.streaming.words import TokenWord, split_words
+from streamd.models.streaming.words import Token, TokenWord, split_words
 from streamd.models.vad.voicing import Voicing
 from streamd.models.whisper.decoding import gate, punctuation
 from streamd.models.whisper.decoding.hypothesis import Hypothesis
@@ -18,9 +20,11 @@ from streamd.models.whisper.vocabulary import Task, Vocabulary
 from streamd.models.whisper.window import PaddedWindow
 
 _OWN_WINDOW_S = 1.0  # This much speech in what seems a new language is heard without the speech before it.
+_PHRASE = SECOND  # In positions that the voice detector took for speech.
 _AUDITION_TOKENS = 24
 # A new language is turned down if its words' mean log probability is this far below the usual one's.
 _CLEARLY_WORSE = 0.25
+_UNLIKE = 0.5  # Two hearings that share less than this of their letters are not spellings of the same words.
 
 
 @dataclass
@@ -63,27 +67,27 @@ class Recogniser:
         self.terms = Terms(guidance.terms, self.vocabulary)
         self.text.writer.retune(guidance)
 
-    def hear(self, closes: bool) -> Routine[list[TokenWord]]:
-        """The words after the settled ones."""
+    def hear(self, closes: bool, *, encoded: bool = False, gated: bool = True) -> Routine[list[TokenWord]]:
+        """The words after the settled ones. Unless `gated`, the sound is already known to be speech."""
         window, text, recovery = self.window, self.text, self.recovery
         if not text.draft and not recovery.speech_is_waiting:
             return []
-        yield window.encode(deep=closes)
+        if not encoded:
+            yield window.encode(deep=closes)
         probe = (yield from self._find_language(closes)) if self.language.is_open else None
 
-        forced, cached = text.forced(self.vocabulary.opening(self.language.code, self.task))
-        search = self._search(forced, closes, self.max_tokens)
-        first = yield from search.run(cached, [token.id for word in text.draft for token in word.tokens])
-        text.note_cached(len(forced) + max(0, len(search.found) - 1))
-        if recovery.trust is Trust.DOUBTED and not (yield from self._is_speech(search, first, probe)):
+        search, first = yield from self._decode(closes, [token for word in text.draft for token in word.tokens])
+        if self._prompt_may_mislead(search):
+            search, first = yield from self._doubt_prompt(search)
+        if gated and recovery.trust is Trust.DOUBTED and not (yield from self._passes_gate(search, first, probe)):
             return []
         if closes:
             yield from punctuation.drop_false_ending(search)
         tokens = yield from self.terms.favour(search)
         if tokens != search.found:
-            text.note_cached(len(forced))
+            text.note_cached(len(search.forced))
         if tokens and not window.is_live:
-            self.no_speech_probability = float((yield from self._probe(recovery.since)).no_speech_probability)
+            self.no_speech_probability = float((yield from self.probe(recovery.since)).no_speech_probability)
         return split_words(tokens)
 
     def hear_until(self, end: int) -> Routine[None]:
@@ -135,10 +139,52 @@ class Recogniser:
             unmarked=self.text.unmarked_words,
         )
 
-    def _probe(self, since: int) -> Routine[Prediction]:
+    def _decode(self, closes: bool, draft: Sequence[Token]) -> Routine[tuple[Search, Prediction]]:
+        """A finished search, which the decoder's cache holds, and its first word's prediction."""
+        text, opening = self.text, self.vocabulary.opening(self.language.code, self.task)
+        forced, cached = text.forced(opening)
+        search = self._search(forced, closes, self.max_tokens)
+        if text.prompt and not text.settled:
+            (search.unprompted,) = yield Decode([*text.before(), *opening], 0, 1, self.window.view(), keep=False)
+        first = yield from search.run(cached, [token.id for token in draft])
+        text.note_cached(len(forced) + max(0, len(search.found) - 1))
+        return search, first
+
+    def _prompt_may_mislead(self, search: Search) -> bool:
+        """Whether the prompt has changed how a window's text begins. With a word or two, that is what it is for."""
+        if search.unprompted is None or len(self.window.voiced(search.since, self.window.end)) < _PHRASE:
+            return False
+        return not (search.found and self.vocabulary.begin_alike(search.found[0].id, search.unprompted.token))
+
+    def _doubt_prompt(self, prompted: Search) -> Routine[tuple[Search, Prediction]]:
+        """Whisper goes on in its prompt's language. So this window has none if it gives other, better words without."""
+        text = self.text
+        prompt, text.prompt = text.prompt, []
+        text.note_cached(0)
+        plain, first = yield from self._decode(prompted.closes, prompted.found)
+        likeness = Levenshtein.normalized_similarity(TokenWord(plain.found).letters, TokenWord(prompted.found).letters)
+        if likeness < _UNLIKE and plain.fluency > prompted.fluency - _CLEARLY_WORSE:
+            return plain, first
+        text.prompt = prompt
+        text.note_cached(0)
+        return (yield from self._decode(prompted.closes, prompted.found))
+
+    def probe(self, since: int, until: int | None = None) -> Routine[Prediction]:
         """Whisper's guesses at the language of the audio after `since`, and at whether it is speech."""
-        (probe,) = yield Decode([self.vocabulary.start], 0, 1, self.window.view(since), keep=False)
+        (probe,) = yield Decode([self.vocabulary.start], 0, 1, self.window.view(since, until), keep=False)
         return probe
+
+    def _passes_gate(self, search: Search, first: Prediction, probe: Prediction | None) -> Routine[bool]:
+        """Clear speech can be hard to translate, so a doubted translation is judged by the words that were said."""
+        if (yield from self._is_speech(search, first, probe)):
+            return True
+        if self.task is Task.TRANSCRIBE or not search.found:
+            return False
+        said, first = yield from self.audition(self.language.code)
+        is_speech = yield from self._is_speech(said, first, probe)
+        if is_speech:
+            yield from self._decode(search.closes, search.found)  # The trials of terms need it in the cache again.
+        return is_speech
 
     def _is_speech(self, search: Search, first: Prediction, probe: Prediction | None) -> Routine[bool]:
         doubt_from = self.recovery.doubt_from
@@ -147,15 +193,15 @@ class Recogniser:
         verdict = gate.is_speech(evidence, 0, self.tuning)
         if verdict == gate.is_speech(evidence, 1, self.tuning):
             return verdict
-        probe = probe or (yield from self._probe(doubt_from))
+        probe = probe or (yield from self.probe(doubt_from))
         return gate.is_speech(evidence, probe.no_speech_probability, self.tuning)
 
     def _find_language(self, closes: bool) -> Routine[Prediction]:
         window, text, language = self.window, self.text, self.language
-        probe = yield from self._probe(language.open_from)
+        probe = yield from self.probe(language.open_from)
         speech_s = len(window.voiced(language.open_from, window.end)) / SECOND * (1 - probe.no_speech_probability)
         start = max(language.open_from, text.said)
-        differs = language.judge.first_guess(probe.language_probabilities) != language.code
+        differs = language.judge.doubts(language.code, probe.language_probabilities)
         if differs and speech_s >= _OWN_WINDOW_S and window.start < start < window.end:
             # Encoded after another language, new speech sounds half like it. So it gets a window of its own.
             self.restart(start)
@@ -164,8 +210,8 @@ class Recogniser:
         verdict = language.judge.weigh(probe.language_probabilities, speech_s, last_call=closes)
         if verdict.is_decided and verdict.rival and not text.settled:
             # An accent misleads the guess much more than it does the words.
-            new, usual = (yield from self._audition(verdict.code)), (yield from self._audition(verdict.rival))
-            if new < usual - _CLEARLY_WORSE:
+            (new, _), (usual, _) = (yield from self.audition(verdict.code)), (yield from self.audition(verdict.rival))
+            if new.fluency < usual.fluency - _CLEARLY_WORSE:
                 verdict = verdict._replace(code=verdict.rival)
         if language.follow(verdict, probe.language_probabilities):
             text.change_language()
@@ -174,11 +220,11 @@ class Recogniser:
                 yield window.encode(deep=True)
         return probe
 
-    def _audition(self, code: str) -> Routine[float]:
-        """How well the window's first words read in a language, as their tokens' mean log probability."""
+    def audition(self, code: str, tokens: int = _AUDITION_TOKENS) -> Routine[tuple[Search, Prediction]]:
+        """Transcribe the window's first words in a language, with no earlier text. Nothing of them is kept."""
         opening = self.vocabulary.opening(code)
-        search = self._search(opening, True, len(opening) + _AUDITION_TOKENS)
-        yield from search.run(0, [])
+        search = self._search(opening, True, min(len(opening) + tokens, self.max_tokens))
+        search.in_order = True
+        first = yield from search.run(0, [])
         self.text.note_cached(0)
-        probabilities = [prediction.probability for prediction in search.predictions]
-        return sum(map(math.log, probabilities)) / len(probabilities) if min(probabilities, default=0) else -math.inf
+        return search, first

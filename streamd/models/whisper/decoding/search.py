@@ -1,7 +1,9 @@
 """Greedy decoding that checks the last hypothesis in one pass, and knows where the audio ends."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import numpy as np
 
@@ -44,9 +46,16 @@ class Search:
     asked: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # If any, they end with the vocabulary's marks.
     in_order: bool = True  # Whether the words follow the audio, as those of a translation do not.
     unmarked: int = 0  # How many words have passed since the last punctuation mark.
+    unprompted: Prediction | None = None  # What the first token would be with no prompt.
 
     found: list[Token] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)  # One for each token found.
+
+    @property
+    def fluency(self) -> float:
+        """The mean log probability of the tokens found."""
+        probabilities = [prediction.probability for prediction in self.predictions]
+        return fmean(map(math.log, probabilities)) if min(probabilities, default=0) else -math.inf
 
     def run(self, cached: int, draft: list[int]) -> Routine[Prediction]:
         """Fill `found`, and return its first word's prediction. The decoder's cache holds `cached` forced tokens."""
@@ -95,7 +104,7 @@ class Search:
     def _take(self, prediction: Prediction) -> bool:
         """Add the predicted token, unless the text ends here."""
         window, piece = self.window, self.vocabulary.pieces[prediction.token]
-        peak = window.start + prediction.peak
+        peak = window.start + self._place_of(prediction)
         token = Token(prediction.token, piece, prediction.probability, peak, min(peak, window.end) - _PEAK_LAG)
         has_words = any(is_spoken(each.piece) for each in self.found)
         # Where a sound follows the words, the text ends. Whether it opens with one is for the gate to judge.
@@ -116,6 +125,15 @@ class Search:
             del self.found[-_LOOP_TOKENS:], self.predictions[-_LOOP_TOKENS:]
             return False
         return True
+
+    def _place_of(self, prediction: Prediction) -> int:
+        """Whisper takes speech that is in its prompt to be over, and so looks past it for the first token."""
+        if self.found or self.unprompted is None:
+            return prediction.peak
+        is_past_speech = not len(self.window.voiced(self.window.start + prediction.peak, self.window.end - _PEAK_LAG))
+        if is_past_speech or self.vocabulary.begin_alike(prediction.token, self.unprompted.token):
+            return min(prediction.peak, self.unprompted.peak)
+        return prediction.peak
 
     def _speech_remains(self, token: Token) -> bool:
         """Whether to overrule the end of text: the runner-up is credible, and looks at speech that has no words yet."""

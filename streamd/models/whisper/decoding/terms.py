@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Indel
 
-from streamd.models.streaming.glossary import TRIALS, Glossary, SpeltTerm
+from streamd.models.streaming.glossary import TRIALS, Glossary, SpeltTerm, may_replace, sound_of
 from streamd.models.streaming.words import Token, TokenWord, is_spoken, split_words
 from streamd.models.whisper.decoding.asked import Asked
 from streamd.models.whisper.decoding.search import Search
 from streamd.models.whisper.requests import Decode, Routine
 from streamd.models.whisper.vocabulary import Vocabulary
-from streamd.text.letters import letters_of
-from streamd.text.scripts import joint
+from streamd.text.scripts import HAN_CHARACTER, joint
 from streamd.text.sentences import ends_sentence
 
 # A term wins if it is no more than its favour less likely than what was heard. These are natural logarithms.
@@ -29,6 +28,8 @@ _MOST_OVER_COMMON = 3.0  # Over common words, which the decoder knows as single 
 _MOST_OVER_RARE = 6.5
 _NAME_FAVOUR = 5.0  # In place of `_FAVOUR`, for a name where the decoder also heard a name.
 _MOST_FAVOUR = 11.0
+_FAVOUR_PER_CHARACTER = 3.0  # In Chinese, over as many other characters.
+_MOST_FOR_CHARACTERS = 12.0
 
 _NEVER = 1e-12
 
@@ -51,12 +52,20 @@ def _inside_sentence(search: Search, start: int) -> bool:
 def _favour(term: SpeltTerm, search: Search, start: int, end: int) -> float:
     """How much less likely a term may be than the tokens found from `start` to `end`."""
     heard = TokenWord(search.found[start:end])
-    letters, text = heard.letters, heard.text.strip()
+    letters, text = sound_of(heard.text), heard.text.strip()
+    if not may_replace(term.given, text, search.vocabulary):
+        return 0.0
     if letters == term.letters:
         # A common word often differs from a name only by its capital.
         return _FAVOUR if text[1:] == term.text[1:] else _MOST_FAVOUR
     if term.letters in letters:
         return 0.0  # This is the term with an ending, or with another word.
+    if HAN_CHARACTER.match(term.letters) and HAN_CHARACTER.match(letters):
+        # Characters that sound alike need share nothing, but each is one syllable.
+        if (surplus := abs(len(letters) - len(term.letters))) > 0:
+            return _FAVOUR if surplus == 1 else -math.inf
+        most = _MOST_OVER_COMMON if len(heard.tokens) == 1 else _MOST_FOR_CHARACTERS
+        return min(_FAVOUR_PER_CHARACTER * len(letters), most)
     differing = Indel.distance(letters, term.letters)
     shared = (len(letters) + len(term.letters) - differing) / 2
     likeness = _FAVOUR_PER_LETTER * max(shared - differing / 2, 0)
@@ -85,7 +94,7 @@ class Terms:
         old, text = set(former._terms), text.casefold()
         withdrawn = (term for term in old.difference(self._terms) if (joint(term, term) + term).casefold() in text)
         glossary = self.glossary
-        return any(glossary.terms[at] not in old for term in withdrawn for _, at in glossary.alike(letters_of(term)))
+        return any(glossary.terms[at] not in old for term in withdrawn for _, at in glossary.alike(sound_of(term)))
 
     def favour(self, search: Search) -> Routine[list[Token]]:
         """The tokens that a finished search found, with terms in the places where they fit."""
@@ -134,18 +143,22 @@ class Terms:
             return []
         glossary, found = self.glossary, search.found
         spans = [TokenWord(found[start:end]) for end in ends]
-        indices = {index for span in spans for _, index in glossary.alike(span.letters)}
+        indices = {index for span in spans for _, index in glossary.alike(sound_of(span.text))}
         indices.update(self.asked.runners_up(found[start : ends[-1]], search.predictions[start : ends[-1]]))
-        hopes = []
+        hopes, is_chinese = [], self._vocabulary.languages.get("zh") in search.forced
         for index in indices:
-            term = glossary.spelling(index, spans[0].text.lstrip()[:1].isupper())
+            is_han = bool(HAN_CHARACTER.match(glossary.terms[index]))
+            term = glossary.spelling(index, not is_han and spans[0].text.lstrip()[:1].isupper())
             if any(span.text.strip() == term.text for span in spans):
                 return []
             hopes.append((self._hope(term, search, start, spans), term))
             # The capital may only show that a plain word was taken for a name.
-            if term.text != term.given and _inside_sentence(search, start):
-                plain = glossary.spelling(index, False)
-                hopes.append((self._hope(plain, search, start, spans), plain))
+            may_be_plain = term.text != term.given and _inside_sentence(search, start)
+            # Whisper writes Chinese in either script, and the text is converted later.
+            if may_be_plain or (is_han and is_chinese):
+                other = glossary.spelling(index, is_han)
+                if other != term:
+                    hopes.append((self._hope(other, search, start, spans), other))
         return [term for hope, term in sorted(hopes, reverse=True)[:TRIALS] if hope > 0]
 
     def _hope(self, term: SpeltTerm, search: Search, start: int, spans: Sequence[TokenWord]) -> float:
@@ -157,7 +170,10 @@ class Terms:
             likelihood += _log(self.asked.probability_of(token, prediction))
             if token != heard.id:
                 break
-        alike = max(spans, key=lambda span: Indel.normalized_similarity(span.letters, term.letters))
+        if HAN_CHARACTER.match(term.letters):
+            alike = min(spans, key=lambda span: abs(len(span.letters) - len(term.letters)))
+        else:
+            alike = max(spans, key=lambda span: Indel.normalized_similarity(span.letters, term.letters))
         return (
             likelihood
             + _favour(term, search, start, start + len(alike.tokens))

@@ -1,6 +1,5 @@
 """One stream's way through Whisper: when words settle, when the window moves, and what is heard again."""
 
-from itertools import pairwise
 from statistics import fmean
 
 from streamd.models.contract import Chunk, Update
@@ -8,8 +7,10 @@ from streamd.models.streaming import timing
 from streamd.models.streaming.recovery import SHORTEST_TAIL_MS, Loss, Trust
 from streamd.models.streaming.words import TokenWord, split_words
 from streamd.models.whisper.decoding import gate
+from streamd.models.whisper.decoding.counting import is_number, may_miscount, next_group
 from streamd.models.whisper.decoding.language import Choice
 from streamd.models.whisper.decoding.recogniser import Recogniser
+from streamd.models.whisper.decoding.speakers import follow_speakers
 from streamd.models.whisper.requests import Routine
 from streamd.models.whisper.tuning import POSITION_SAMPLES, SECOND
 from streamd.text.sentences import ends_sentence
@@ -19,7 +20,6 @@ _RECOVERIES = 6  # In one step.
 _MISHEARD_WORDS = 3
 _MISHEARD = 0.5  # A mean confidence.
 _MAX_WINDOW_TOKENS = 120
-_SAME_PLACE = 1
 
 # These count positions that the voice detector took for speech.
 _ONE_WORD = 8
@@ -47,19 +47,22 @@ class Transcriber:
             recogniser.restart(window.end, forget=pause >= _FORGET_PAUSE)
         self._make_room(len(chunk.samples) // POSITION_SAMPLES + 2)
         recogniser.append(chunk)
-        words = yield from self._transcribe(chunk.closes)
+        encoded = False
+        if chunk.closes or len(chunk.samples) // POSITION_SAMPLES >= window.span(self._tuning.long_step_ms):
+            encoded = yield from follow_speakers(recogniser, chunk.closes)
+        words = yield from self._transcribe(chunk.closes, encoded)
         tentative = recogniser.settle(words, len(words) if chunk.closes else self._ripe(words))
         if chunk.closes:
             recogniser.close()
         return Update(recogniser.hand_out(), tentative, recogniser.language.code)
 
-    def _transcribe(self, closes: bool) -> Routine[list[TokenWord]]:
+    def _transcribe(self, closes: bool, encoded: bool) -> Routine[list[TokenWord]]:
         """The words after the settled ones. Speech that was missed or misheard gets a window of its own."""
         recogniser, window, recovery = self.recogniser, self._window, self._recovery
-        words = yield from recogniser.hear(closes)
-        if self._recoveries and self._doubts_a_sequel and self._repeats_itself(words):
+        words = yield from recogniser.hear(closes, encoded=encoded)
+        if self._recoveries and self._doubts_a_sequel and may_miscount(self._text.last_word, words):
             recogniser.begin(recovery.doubt_from, forget=True)
-            words = yield from recogniser.hear(closes)
+            words = yield from recogniser.hear(closes, gated=not is_number(words[0]))
         for _ in range(self._recoveries):
             loss = self._find_loss(words, closes)
             if loss is None:
@@ -82,6 +85,9 @@ class Transcriber:
     def _find_loss(self, words: list[TokenWord], closes: bool) -> Loss | None:
         text, language = self._text, self.recogniser.language
         loss = self._recovery.find_loss(words, closes=closes, has_context=bool(text.context or text.settled))
+        group = next_group(words, self._window)
+        if group and not (loss and loss.words_before < group.words_before):
+            return group
         return loss or (self._find_other_language(words) if language.is_mixed else None)
 
     def _find_other_language(self, words: list[TokenWord]) -> Loss | None:
@@ -99,14 +105,6 @@ class Transcriber:
     def _doubts_a_sequel(self) -> bool:
         """Whether the sound in doubt follows other speech in the window."""
         return self._recovery.trust is Trust.DOUBTED and self._recovery.doubt_from > self._window.start
-
-    def _repeats_itself(self, words: list[TokenWord]) -> bool:
-        """Whether a segment has one word twice for the same audio, as happens when much the same is said again."""
-        spoken = [word for word in (self._text.last_word, *words) if word and word.letters]
-        return any(
-            word.letters == following.letters and following.start - word.start <= _SAME_PLACE
-            for word, following in pairwise(spoken)
-        )
 
     def _check_language(self, words: list[TokenWord]) -> None:
         """Words that read badly may be in a new language, so the next update looks for one."""
