@@ -21,7 +21,7 @@ from streamd.errors import AudioError
 
 _DEMUXERS = {
     "WAV": "wav", "AIFF": "aiff", "Ogg": "ogg", "FLAC": "flac", "WebM": "matroska", "MP3": "mp3", "MP4": "mov",
-    "AAC": "aac", "AMR": "amr", "CAF": "caf", "WMA": "asf",
+    "AAC": "aac", "AMR": "amr", "CAF": "caf", "WMA": "asf", "W64": "w64", "AU": "au", "AVI": "avi", "FLV": "flv",
 }  # fmt: skip
 # A part takes far more work than a sample, so an input may not consist of empty ones.
 _FREE_PARTS, _PARTS_PER_S = 256, 200
@@ -96,7 +96,7 @@ class Recording:
     def _open(self, source: Part | Excerpt, kind: str | None) -> av.container.InputContainer:
         # A playlist names other files and hosts; with no protocol allowed, none is opened.
         options = {"protocol_whitelist": "none"} | ({"ignore_length": "1"} if kind == "WAV" else {})
-        if self._live:
+        if self._live and kind != "FLV":  # FLV does not list its tracks, so FFmpeg has to look for them.
             options |= {"probesize": "32", "analyzeduration": "1"}
         demuxer = _DEMUXERS[kind] if kind else None
         try:
@@ -114,9 +114,9 @@ class Recording:
         if self._live and not part.kind and not part.tagged_bytes:
             raise AudioError(f"it is none of {', '.join(_DEMUXERS)}; for raw audio, give its encoding")
         source = part.source()
-        if part.kind == "MP4" and source is part and part.index_comes_last():
+        if source is part and part.index_comes_last():
             if self._live:
-                raise AudioError("this MP4 file has its index at the end, so it cannot be streamed; upload it")
+                raise AudioError(f"this {part.kind} file has its index at the end, so it cannot be streamed; upload it")
             shutil.copyfileobj(part, spool := self._opened.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
             source = Excerpt(spool, 0, part.size)
         container = self._opened.enter_context(self._open(source, part.kind or ("MP3" if self._live else None)))

@@ -21,6 +21,7 @@ _FLAC_VARYING = b"\xff\xf9"
 _MAX_RETRIES = 64
 _FRAMING_BYTES = 300  # A container may put this much between two packets.
 _INDEX_SHARE = 0.02  # Matroska's index, after its last packet, is a smaller share of the file.
+_RECORDER_ERROR_S = 2.0  # A browser recording has no length, so web pages write one in from their own clock.
 _SUSPECT_S = 2.0  # A jump in the timestamps may show this long after the damage that caused it.
 
 
@@ -31,7 +32,7 @@ class TrackDecoder:
         self._part, self._container, self._track, self._losses = part, container, track, losses
         self._has_timestamps = container.format.name not in _WITHOUT_TIMESTAMPS
         self._held_s = self._reached_s = 0.0  # The audio that was decoded, and the end of any track's last packet.
-        self._good_bytes = self._packet_bytes = 0
+        self._good_bytes = self._packet_bytes = self._other_bytes = 0
         self._position = self._end = self._most_framing = 0  # These follow the packets through the part's bytes.
         self._refused: list[tuple[int, float]] = []  # The size and length of each packet since the last good one.
         self._suspect_until_s = -1.0
@@ -74,35 +75,46 @@ class TrackDecoder:
             self._losses.add_hole(dropped_s := self._seconds_of(part.size - self._packet_bytes), at_s)
             if at_s is not None and dropped_s <= TOLERANCE_S and not may_stop:
                 self._losses.add_fault(f"it is damaged at {at_s:.1f} s, where an unknown amount is missing")
-        if not may_stop and ((missing_s := self._missing_end_s()) or self._ends_inside_packet):
+        if may_stop:
+            return
+        lacks_bytes = (part.stated_bytes or 0) - part.size
+        if part.is_fragmented and lacks_bytes > 0:
+            # What FFmpeg left unread of the last piece is lost too, and nothing tells whether more pieces followed.
+            self._losses.add_cut(self._seconds_of(part.size - self._end + lacks_bytes), "at least")
+        elif (missing_s := self._missing_end_s(lacks_bytes)) > TOLERANCE_S:
             self._losses.add_cut(missing_s)
+        elif self._ends_inside_packet:
+            self._losses.add_cut(None)
 
-    def _missing_end_s(self) -> float:
+    def _missing_end_s(self, lacks_bytes: int) -> float:
         """A stated length alone proves nothing: bytes must be lacking or unreadable too."""
-        part, track = self._part, self._track
-        lacks_bytes, unread_bytes = (part.stated_bytes or 0) - part.size, part.size - self._end
-        missing_s = 0.0
-        if part.kind == "Ogg":
-            # FFmpeg drops the whole of an Ogg page that is not all there.
-            if lacks_bytes > 0:
-                return self._seconds_of(unread_bytes + lacks_bytes)
-            missing_s = self._seconds_of(unread_bytes + part.overwritten_bytes - _FRAMING_BYTES)
-        elif part.kind in ("WAV", "AIFF", "MP3", "CAF", "WMA"):
-            refused_bytes = sum(size for size, _ in self._refused)
-            missing_s = self._seconds_of(lacks_bytes + refused_bytes) if part.stated_bytes else 0.0
-        elif part.kind in ("FLAC", "WebM", "MP4"):
-            is_broken = {
-                "FLAC": bool(self._refused) or unread_bytes > 0,
-                "WebM": not part.stated_bytes or unread_bytes > _FRAMING_BYTES + _INDEX_SHARE * part.size,
-                "MP4": False,
-            }[part.kind]
-            # The picture may go on after the sound.
-            reached_s = self._reached_s if self._has_timestamps else self._held_s
-            missing_s = (stated_s(self._container, track) or 0) - reached_s if is_broken or lacks_bytes > 0 else 0.0
-        return missing_s if missing_s > TOLERANCE_S else 0.0
+        part = self._part
+        unread_bytes = part.size - self._end
+        # The picture may go on after the sound.
+        reached_s = self._reached_s if self._has_timestamps else self._held_s
+        short_s = (stated_s(self._container, self._track) or 0) - reached_s
+        match part.kind:
+            case "Ogg":
+                return self._seconds_of(unread_bytes + part.overwritten_bytes - _FRAMING_BYTES)
+            case "MP4":
+                return short_s if lacks_bytes > 0 else self._seconds_of(part.overwritten_bytes)
+            case "WebM" if not part.stated_bytes:
+                return short_s if short_s > _RECORDER_ERROR_S else 0.0
+            case "WebM":
+                is_broken = lacks_bytes > 0 or unread_bytes > _FRAMING_BYTES + _INDEX_SHARE * part.size
+            case "FLAC":
+                is_broken = bool(self._refused) or unread_bytes > 0
+            case None | "FLV":
+                has_rest = self._ends_inside_packet or bool(self._refused) or unread_bytes > _FRAMING_BYTES
+                is_broken = has_rest and self._has_timestamps
+            case _:
+                refused_bytes = sum(size for size, _ in self._refused)
+                return self._seconds_of(lacks_bytes + refused_bytes) if part.stated_bytes else 0.0
+        return short_s if is_broken else 0.0
 
     def _seconds_of(self, size: int) -> float:
-        return max(0, size) * self._held_s / max(1, self._good_bytes)
+        """How much audio this many of the part's bytes hold, beside those of its other tracks."""
+        return max(0, size) * self._held_s / max(1, self._good_bytes + self._other_bytes)
 
     def _refused_s(self) -> float:
         return sum(max(seconds, self._seconds_of(size)) for size, seconds in self._refused)
@@ -121,7 +133,11 @@ class TrackDecoder:
                         self._follow(packet)
                     if packet.stream.index == self._track.index:
                         yield packet
+                    elif not packet.stream.disposition & av.stream.Disposition.attached_pic:
+                        self._other_bytes += packet.size
                 return
+            except IndexError:
+                return  # PyAV raises this after the last packet, if a track appeared when the file was already open.
             except av.FFmpegError:
                 retries += 1
                 self._suspect()
@@ -131,6 +147,8 @@ class TrackDecoder:
         """Notice the bytes that belong to no packet."""
         self._part.mark_used()
         self._packet_bytes += packet.size
+        if self._part.kind in (None, "FLV"):
+            self._ends_inside_packet = packet.is_corrupt
         if packet.pts is not None and packet.time_base:
             self._reached_s = max(self._reached_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if packet.pos is not None and packet.pos > self._position:
@@ -149,9 +167,8 @@ class TrackDecoder:
             # Early encoders numbered blocks of varying size by their first sample, and had no flag to say so.
             sizes = track.codec_context.extradata or b""
             self._has_timestamps = sizes[:2] == sizes[2:4] or data.startswith(_FLAC_VARYING)
-        if data and self._part.kind in ("AAC", None):
-            is_short = self._part.kind == "AAC" and frame_bytes(data[:HEAD_BYTES].ljust(HEAD_BYTES)) > len(data)
-            self._ends_inside_packet = is_short or (self._part.kind is None and packet.is_corrupt)
+        if data and self._part.kind == "AAC":
+            self._ends_inside_packet = frame_bytes(data[:HEAD_BYTES].ljust(HEAD_BYTES)) > len(data)
         if data and (silence_types := _AMR_SILENCE_TYPES.get(track.codec_context.name)):
             if data[0] >> 3 & 15 in silence_types:
                 # FFmpeg's decoder refuses the short frames that stand for silence.

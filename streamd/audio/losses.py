@@ -1,5 +1,7 @@
 """The account of the audio that a recording lacks."""
 
+from typing import Literal
+
 from streamd.errors import AudioError
 
 TOLERANCE_S = 0.25
@@ -25,8 +27,8 @@ class Losses:
         elif seconds and len(self._holes) <= _MAX_PLACES_NAMED:
             self._holes.append((at_s, seconds))
 
-    def add_cut(self, seconds: float | None) -> None:
-        amount = f"about {max(seconds, 0.1):.1f} s are" if seconds else "an unknown amount is"
+    def add_cut(self, seconds: float | None, bound: Literal["about", "at least"] = "about") -> None:
+        amount = f"{bound} {max(seconds, 0.1):.1f} s are" if seconds else "an unknown amount is"
         self.add_fault(f"it is cut short at {self.position_s:.1f} s, where {amount} missing")
 
     def add_fault(self, reason: str) -> None:

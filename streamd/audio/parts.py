@@ -8,6 +8,7 @@ import struct
 import sys
 from collections.abc import Generator, Iterator
 from itertools import islice
+from typing import Literal
 
 from streamd.audio import signatures
 from streamd.audio.reader import READ_BYTES, Excerpt, Reader
@@ -20,15 +21,23 @@ _PADDING = re.compile(rb"\0(?:" + _NAME.pattern + rb")?")  # It follows a chunk 
 _CHUNK_HEAD_BYTES, _TAG_HEAD_BYTES, _OGG_HEADER_BYTES = 8, 24, 27
 _MAX_CHUNK_BYTES = 32 << 20  # A tag may hold a picture.
 _MAX_CHUNKS, _MAX_BOXES = 256, 1 << 20  # Each takes far more work than its few bytes of audio would.
-_MAX_SEARCHED_BYTES = 256 << 20  # A larger file of an unknown kind is a film, and searching it would delay the start.
+_MAX_SEARCHED_BYTES = 256 << 20  # A larger file is a film, and searching it would delay the start.
+_KEPT_HEADER_BYTES = 1_024
+_LONGEST_AIFF = b"\x7f\xff\xff\xf0"
 _MAX_UNUSED_BYTES, _MAX_PICTURE_BYTES = 256 << 10, 8 << 20
 _OGG_FIRST_PAGE, _OGG_LAST_PAGE = 0x02, 0x04
 _OGG_PAGE_OR_FILE = re.compile(rb"OggS\0|" + NEXT_FILE_OR_TAG.pattern, re.DOTALL)
-_XING_BYTES = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.DOTALL)
-_WMA_BYTES = re.compile(rb"\xa1\xdc\xab\x8c.{36}(.{8})", re.DOTALL)
-_CAF_BYTES = re.compile(rb"data(\0{3}.{5})", re.DOTALL)
+# FFmpeg does not tell the size that a header states, so these find it.
+_STATED_SIZES: dict[str | None, tuple[bytes, Literal["big", "little"]]] = {
+    "MP3": (rb"\A.{4,38}(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", "big"),
+    "WMA": (rb"\xa1\xdc\xab\x8c.{36}(.{8})", "little"),
+    "CAF": (rb"data(\0{3}.{5})", "big"),
+    "AU": (rb"\A.{8}(....)", "big"),
+    "AVI": (rb"\A.{4}(....)", "little"),
+    "W64": (rb"\A.{16}(.{8})", "little"),
+}
 _TS_SYNC, _TS_PACKET_BYTES = b"G", 188
-_SEGMENT = b"\x18\x53\x80\x67"
+_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", re.compile(b"\x1f\x43\xb6\x75")
 
 _Stretches = Iterator[int]
 """The lengths of a part's stretches, each taken from the reader before the next. A negative one is left out."""
@@ -62,10 +71,13 @@ class Part:
         self.breaks: set[int] = set()
         """The positions of Ogg pages that follow missing ones."""
         self.overwritten_bytes = 0
-        """What stands where the last Ogg pages should be."""
+        """What stands where the last Ogg pages or MP4 fragments should be."""
+        self.is_fragmented = self.kind == "Ogg"
+        """Whether it comes in pieces that each state their size, with nothing to say how many there are."""
         self.header = b""
         """What comes before the samples of a WAV or AIFF file."""
         self._left, self._used_at = 0, _ENDLESS
+        self._order = ">" if self.head.startswith((b"FORM", b"RIFX")) else "<"
         self._stretches = self._walk()
 
     def read(self, size: int = READ_BYTES) -> bytes:
@@ -96,7 +108,8 @@ class Part:
     def source(self) -> "Part | Excerpt":
         """What FFmpeg is to read. It may seek in the kinds that can have an index."""
         flows = self.kind in ("WAV", "Ogg", "FLAC", "MP3", "AAC", "AMR") or self.header
-        if flows or self._reader.size is None:
+        # Given the size of a file that was written as a stream, FFmpeg would guess a length from its bit rate.
+        if flows or self._reader.size is None or (self.kind == "WebM" and not self.stated_bytes):
             return self
         for count in self._stretches:
             self._reader.skip(abs(count))
@@ -104,7 +117,10 @@ class Part:
         return Excerpt(self._reader.file, self._start, self._reader.position)
 
     def index_comes_last(self) -> bool:
-        """Whether an MP4 file's audio comes before what is needed to decode it."""
+        """Whether the audio comes before what is needed to decode it."""
+        if self.kind != "MP4":
+            # A CAF file whose packets vary in size lists them in a table.
+            return self.kind == "CAF" and self.head[36:40] == bytes(4) and b"pakt" not in self.head
         start = 0
         while (
             start < READ_BYTES and len(box := self._reader.peek(start + _CHUNK_HEAD_BYTES)[start:]) == _CHUNK_HEAD_BYTES
@@ -115,7 +131,7 @@ class Part:
         return not self._live
 
     def _is_overrun(self) -> bool:
-        most = _MAX_PICTURE_BYTES if self.kind in ("WebM", "MP4") else _MAX_UNUSED_BYTES
+        most = _MAX_PICTURE_BYTES if self.kind in ("WebM", "MP4", "AVI", "FLV") else _MAX_UNUSED_BYTES
         return self._live and self._reader.position - self._used_at > most
 
     def _kind_ahead(self) -> str | None:
@@ -133,22 +149,31 @@ class Part:
             case "MP4":
                 return self._boxes()
             case "WebM":
+                self.stated_bytes = _segment_bytes(self._reader.peek(64))
                 return self._segment()
             case "FLAC":
                 return self._flac()
-            case "MP3" if found := _XING_BYTES.search(self._reader.peek(64)):
-                self.stated_bytes = int.from_bytes(found[1]) - self.tagged_bytes  # Some encoders count the tag.
-            case "WMA" if found := _WMA_BYTES.search(self.head):
-                self.stated_bytes = int.from_bytes(found[1], "little")
-            case "CAF" if found := _CAF_BYTES.search(self.head):
-                self.stated_bytes = found.end() + int.from_bytes(found[1])
             case None if self.head[: 3 * _TS_PACKET_BYTES : _TS_PACKET_BYTES] == 3 * _TS_SYNC:
                 return self._broadcast()
-            case None if (self._reader.size or 0) > _MAX_SEARCHED_BYTES:
+            case None | "AVI" | "FLV" if (self._reader.size or 0) > _MAX_SEARCHED_BYTES:
+                self.stated_bytes = self._stated_size()
                 return iter([_ENDLESS])
-        own_bytes = max(HEAD_BYTES, self.stated_bytes or 0) if self.kind in ("CAF", "WMA") else HEAD_BYTES
-        # A container of an unknown kind may carry tags among its packets.
-        return self._rest(own_bytes, NEXT_FILE_OR_TAG if self.kind else NEXT_FILE)
+            case None | "FLV":
+                # Lossless codecs keep the header of the WAV file that they were given, and packets may carry tags.
+                return self._rest(HEAD_BYTES if self._start else _KEPT_HEADER_BYTES, NEXT_FILE)
+        self.stated_bytes = self._stated_size()
+        own_bytes = 0 if self.kind == "MP3" else self.stated_bytes or 0
+        return self._rest(max(HEAD_BYTES, own_bytes), NEXT_FILE_OR_TAG)
+
+    def _stated_size(self) -> int | None:
+        if self.kind not in _STATED_SIZES:
+            return None
+        pattern, order = _STATED_SIZES[self.kind]
+        found = re.search(pattern, self._reader.peek(64, READ_BYTES), re.DOTALL)
+        if not found or not (size := _unless_placeholder(int.from_bytes(found[1], order))):
+            return None
+        # CAF counts from there, and some MP3 encoders count the tag.
+        return size + found.end() if self.kind == "CAF" else size - self.tagged_bytes
 
     def _until(self, stop: re.Pattern[bytes], limit: int = _ENDLESS) -> Generator[int, None, bool]:
         """The bytes before `stop`, up to `limit` of them. Returns whether it was found."""
@@ -173,31 +198,28 @@ class Part:
 
     def _read_header(self) -> int | None:
         """Returns the stated length of the samples, which is 0 if there is none, or None if they are not found."""
-        order, wanted = ("<", b"data") if self.kind == "WAV" else (">", b"SSND")
+        wanted = b"data" if self.kind == "WAV" else b"SSND"
         end = HEAD_BYTES
         for _ in range(_MAX_CHUNKS):
             end += _CHUNK_HEAD_BYTES
             if end > _MAX_CHUNK_BYTES or len(head := self._reader.peek(end)) < end:
                 break
-            name, size = struct.unpack(f"{order}4sI", head[-_CHUNK_HEAD_BYTES:])
+            name, size = struct.unpack(f"{self._order}4sI", head[-_CHUNK_HEAD_BYTES:])
             if name != wanted:
                 end += size + size % 2
             elif self.kind == "WAV" or b"COMM" in head:
-                # FFmpeg can be told to ignore the length in a WAV header, but not in an AIFF one.
-                self.header = head if self.kind == "WAV" else head[:-4] + b"\x7f\xff\xff\xf0"
+                # FFmpeg can be told to ignore the lengths in a WAV header, but not in an AIFF one.
+                self.header = head if self.kind == "WAV" else head[:4] + _LONGEST_AIFF + head[8:-4] + _LONGEST_AIFF
                 if head.startswith(b"RF64"):
                     size = int.from_bytes(head[28:36], "little")
-                # Programs that write to a pipe give the length as zero, or as about 2 or 4 GiB, or as all ones.
-                is_stated = all(abs(size - (1 << bits)) > READ_BYTES for bits in (31, 32, 63, 64))
-                return int(size) if is_stated else 0
+                return _unless_placeholder(size)
         return None
 
     def _samples(self, stated: int) -> _Stretches:
         """Whatever follows the stated end, and is neither a chunk nor a tag nor another file, is more samples."""
         self.stated_bytes = stated or None  # The header is not added, since some programs have counted it already.
         yield len(self.header)
-        reader, order = self._reader, "<" if self.kind == "WAV" else ">"
-        stated = stated or _ENDLESS
+        reader, stated = self._reader, stated or _ENDLESS
         for _ in range(_MAX_CHUNKS):
             found = yield from self._until(signatures.AFTER_SAMPLES, stated)
             if stated % 2 and not found and _PADDING.fullmatch(reader.peek(5)):
@@ -206,7 +228,7 @@ class Part:
                 break
             if self._kind_ahead() or NEXT_FILE_OR_TAG.match(head) or tag_bytes(head):
                 return
-            name, stated = struct.unpack_from(f"{order}4sI", head)
+            name, stated = struct.unpack_from(f"{self._order}4sI", head)
             if name == b"data":
                 yield -_CHUNK_HEAD_BYTES
             elif found or (_NAME.fullmatch(name) and stated <= min(_MAX_CHUNK_BYTES, reader.size or _ENDLESS)):
@@ -246,7 +268,7 @@ class Part:
                 return
 
     def _boxes(self) -> _Stretches:
-        self.stated_bytes = 0
+        self.stated_bytes, last_name = 0, b""
         for index in range(_MAX_BOXES):
             size, name = struct.unpack(">I4s", self._reader.peek(_CHUNK_HEAD_BYTES).ljust(_CHUNK_HEAD_BYTES, b"\0"))
             if index and self._kind_ahead():
@@ -255,25 +277,22 @@ class Part:
                 break
             size = int.from_bytes(self._reader.peek(16)[8:]) if size == 1 else size
             self.stated_bytes += size
+            self.is_fragmented |= name == b"moof"
+            last_name = name
             yield size or _ENDLESS
+        start = self._reader.position
         yield from self._until(NEXT_FILE_OR_TAG)
+        if self.is_fragmented and last_name != b"mfra":  # That box follows the last fragment.
+            self.overwritten_bytes = self._reader.position - start
 
     def _segment(self) -> _Stretches:
-        """Matroska states the size of its one segment, unless it was written as a stream."""
-        head = self._reader.peek(64)
-        at = head.find(_SEGMENT) + len(_SEGMENT)
-        if len(_SEGMENT) <= at < len(head):
-            width = 9 - head[at].bit_length()
-            unknown = (1 << 7 * width) - 1
-            if (size := int.from_bytes(head[at : at + width]) & unknown) not in (0, unknown):
-                self.stated_bytes = at + width + size
-                yield self.stated_bytes
-                if not self._kind_ahead():
-                    yield from self._until(NEXT_FILE_OR_TAG)
-                return
-        # The description of a track may hold a FLAC file's signature, so the search starts at the first cluster.
-        yield from self._until(re.compile(b"\x1f\x43\xb6\x75"))
-        yield from self._until(NEXT_FILE_OR_TAG)
+        if self.stated_bytes:
+            yield self.stated_bytes
+        else:
+            # The description of a track may hold a FLAC file's signature, so the search starts at the first cluster.
+            yield from self._until(_CLUSTER)
+        if not self._kind_ahead():
+            yield from self._until(NEXT_FILE_OR_TAG)
 
     def _broadcast(self) -> _Stretches:
         """An MPEG transport stream goes on while its packets do, and past any damage."""
@@ -290,3 +309,19 @@ class Part:
             if block[0] & 0x80:  # This marks the last one.
                 break
         yield from self._until(NEXT_FILE_OR_TAG)
+
+
+def _unless_placeholder(size: int) -> int:
+    """Programs that write to a pipe give a length as zero, or as about 2 or 4 GiB, or as all ones."""
+    return size if all(abs(size - (1 << bits)) > READ_BYTES for bits in (31, 32, 63, 64)) else 0
+
+
+def _segment_bytes(head: bytes) -> int | None:
+    """Matroska states the size of its one segment, unless it was written as a stream."""
+    at = head.find(_SEGMENT) + len(_SEGMENT)
+    if not len(_SEGMENT) <= at < len(head):
+        return None
+    width = 9 - head[at].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(head[at : at + width]) & unknown
+    return None if size in (0, unknown) else at + width + size

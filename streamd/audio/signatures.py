@@ -13,7 +13,11 @@ SNIFF_BYTES = 32_768
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0][\0-\x0f][\0-\x7f]{3}"
 # Each kind has its signature, and a longer one that does not occur by chance inside audio.
 _SIGNATURES = {
-    "WAV": (rb"R(?:IFF|F64)....WAVE", b""),
+    "WAV": (rb"R(?:IFF|IFX|F64)....WAVE", b""),
+    "W64": (rb"riff\x2e\x91\xcf\x11\xa5\xd6\x28\xdb", b""),
+    "AU": (rb"\.snd\0\0", rb".{6}\0\0\0"),
+    "AVI": (rb"RIFF....AVI ", b""),
+    "FLV": (rb"FLV\x01.\0\0\0\x09", b""),
     "AIFF": (rb"FORM....AIF[FC]", b""),
     "Ogg": (rb"OggS\0", rb"\x02\0{8}"),
     "FLAC": (rb"fLaC", rb"[\0\x80]\0\0\x22"),

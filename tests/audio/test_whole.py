@@ -4,13 +4,14 @@ import io
 import random
 import re
 import struct
+import subprocess
 from functools import cache
 from itertools import cycle
 
 import av
 import numpy as np
 import pytest
-from serving import encode
+from serving import encode, wav
 from support import RATE, speech
 
 from streamd.audio.containers import Recording
@@ -24,6 +25,8 @@ KINDS = {
     "wav24": "-f wav -c:a pcm_s24le -ar 8000 -ac 2",
     "aiff": "-f aiff -ar 22050",
     "caf": "-f caf",
+    "au": "-f au",
+    "w64": "-f w64",
     "flac": "-f flac",
     "mp3": "-f mp3 -ar 32000",
     "bare mp3": "-f mp3 -id3v2_version 0",
@@ -35,6 +38,9 @@ KINDS = {
     "mkv flac": "-f matroska -c:a flac -cluster_time_limit 500 -live 1",
     "m4a": "-f ipod",
     "mp4": "-f mp4 -movflags faststart",
+    "fragments": "-f mp4 -movflags empty_moov -frag_duration 1000000",
+    "avi": "-f avi -c:a libmp3lame",
+    "flv": "-f flv -c:a aac",
     "wma": "-f asf -c:a wmav2",
     "ts": "-f mpegts",
 }
@@ -115,6 +121,34 @@ def test_tags_and_padding_after_the_audio_are_no_damage(kind):
     picture = random.Random(0).randbytes(16_384)
     assert_whole(made(kind) + b"TAG" + bytes(125))
     assert_whole(made(kind) + b"ID3\4\0\0\0\1\0\0" + picture)
+
+
+@pytest.mark.parametrize("options", ["-f aiff", "-f au", "-f avi", "-f flv -c:a aac", "-f matroska -c:a pcm_s16le"])
+def test_a_file_that_was_written_to_a_pipe_states_no_length(options):
+    command = ["ffmpeg", "-v", "error", "-f", "wav", "-ignore_length", "1", "-i", "-", *options.split(), "-"]
+    # Large tags would add to a length that was guessed from the file's size.
+    command[-1:-1] = ["-metadata", "comment=" + "x" * (100_000 if "matroska" in options else 1)]
+    assert_whole(subprocess.run(command, input=made("wav"), capture_output=True, check=True).stdout)
+
+
+def test_a_browsers_recording_may_be_given_a_length_by_the_clock():
+    data = bytearray(encode(SOURCE, "-f webm"))
+    struct.pack_into(">Q", data, data.index(b"\x18\x53\x80\x67") + 4, 2**57 - 1)  # The size is unknown.
+    struct.pack_into(">d", data, data.index(b"\x44\x89\x88") + 3, 8_700)
+    assert_whole(bytes(data))
+    assert "cut short" in read(bytes(data[: len(data) // 2]))[1]
+
+
+def test_a_wav_header_inside_a_wavpack_file_is_not_another_file():
+    data, header = encode(SOURCE, "-f wv"), wav(SOURCE)[:44]
+    size = struct.pack("<I", int.from_bytes(data[4:8], "little") + 2 + len(header))
+    kept = data[:4] + size + data[8:32] + bytes([0x21, len(header) // 2]) + header + data[32:]
+    assert np.array_equal(assert_whole(kept), read(wav(SOURCE))[0])
+    assert "cut short" in read(kept[: len(kept) // 2])[1]
+
+
+def test_a_caf_file_may_have_its_index_at_the_end():
+    assert_whole(encode(SOURCE, "-f caf -c:a alac"))
 
 
 def remuxed(kind, container, change):
@@ -211,15 +245,18 @@ def test_samples_that_are_no_numbers_are_missing_audio():
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("m4a", "mkv flac", "ts")])
 def test_a_cut_is_reported_with_its_place_and_amount(kind, opened):
     samples, fault = read(made(kind)[: len(made(kind)) * 6 // 10 + 7], opened)
-    at_s, missing_s = re.fullmatch(r"it is cut short at (.*) s, where (?:about (.*) s are|.*) missing", fault).groups()
+    pattern = r"it is cut short at (.*) s, where (?:(about|at least) (.*) s are|an unknown amount is) missing"
+    at_s, bound, missing_s = re.fullmatch(pattern, fault).groups()
     assert 3.5 < float(at_s) == pytest.approx(len(samples) / RATE, abs=0.1)
-    # An Ogg file shows only how much of its present page is gone, and AAC nothing.
-    if kind not in ("vorbis", "opus", "ogg flac", "aac"):
-        assert float(at_s) + float(missing_s) == pytest.approx(8, abs=0.7)
+    # These show only how much of their present page or fragment is gone, and AAC nothing.
+    if kind in ("vorbis", "opus", "ogg flac", "fragments"):
+        assert (bound, float(missing_s) < 2.5) == ("at least", True)
+    elif kind != "aac":
+        assert (bound, float(at_s) + float(missing_s)) == ("about", pytest.approx(8, abs=0.7))
 
 
 @pytest.mark.parametrize("fill", [bytes, random.Random(0).randbytes], ids=["zeros", "noise"])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("wav", "wav24", "aiff", "caf")])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("wav", "wav24", "aiff", "caf", "au", "w64")])
 def test_a_destroyed_stretch_is_reported_and_the_rest_is_read(kind, fill):
     data = made(kind)
     start, size = len(data) * 4 // 10, len(data) // 5
@@ -234,6 +271,10 @@ def test_a_destroyed_stretch_is_reported_and_the_rest_is_read(kind, fill):
 def test_a_download_that_left_zeros_at_the_end_is_reported(kind):
     data = made(kind)
     assert "missing" in read(data[: len(data) * 6 // 10].ljust(len(data), b"\0"))[1]
+
+
+def test_an_mp4_file_whose_index_is_cut_off_is_reported():
+    assert read(made("m4a")[:30_000])[1] == "this MP4 file is cut short or damaged"
 
 
 def test_missing_ogg_pages_are_reported():
