@@ -8,9 +8,9 @@ python scripts/run.py COMMAND ...    any streamd command, such as serve
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -18,11 +18,33 @@ VENV = ROOT / ".venv"
 PYTHON = str(VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 # Only its ONNX file is used. Its dependencies would bring in PyTorch.
 SILERO = "silero-vad>=6.2,<7"
+# These are the versions that ONNX Runtime is published for, as in pyproject.toml.
+PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 
 
 def run(*arguments: str, **options: object) -> None:
     if status := subprocess.call([PYTHON, *arguments], **options):
         sys.exit(status)
+
+
+def is_supported(*python: str) -> bool:
+    """It is run to find out, because a name on the path can be a stub for a version that is not in use."""
+    probe = "import sys; print('%d.%d' % sys.version_info[:2])"
+    if not shutil.which(python[0]):
+        return False
+    return subprocess.run([*python, "-c", probe], capture_output=True, text=True).stdout.strip() in PYTHONS
+
+
+def supported_python() -> "list[str]":
+    """The command for this Python if it will do, or else for the newest one on the path that will."""
+    named = [["py", f"-{each}"] if os.name == "nt" else [f"python{each}"] for each in reversed(PYTHONS)]
+    for python in [[sys.executable], *named]:
+        if is_supported(*python):
+            return python
+    sys.exit(
+        f"streamd needs Python {PYTHONS[0]} to {PYTHONS[-1]}, which ONNX Runtime is published for, and this is "
+        f"{sys.version.split()[0]}. Install Python {PYTHONS[-1]} beside it, and run this command again."
+    )
 
 
 def set_up(extras: str) -> None:
@@ -31,17 +53,19 @@ def set_up(extras: str) -> None:
     stamp = VENV / f"installed{extras}.txt"
     if stamp.exists() and stamp.read_text() == wanted:
         return
+    if not is_supported(PYTHON):
+        # An environment that another Python began would otherwise keep its links to that one.
+        if status := subprocess.call([*supported_python(), "-m", "venv", "--clear", str(VENV)]):
+            sys.exit(status)
+    elif not any(VENV.glob("installed*.txt")):
+        run("-m", "ensurepip", "--default-pip", stdout=sys.stderr)
     print("Installing into .venv; this happens once.", file=sys.stderr)
-    if not any(VENV.glob("installed*.txt")):
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     run("-m", "pip", "install", "--editable", f".{extras}", cwd=ROOT, stdout=sys.stderr)
     run("-m", "pip", "install", "--no-deps", SILERO, stdout=sys.stderr)
     stamp.write_text(wanted)
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("streamd needs Python 3.11 or later")
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     command, *rest = sys.argv[1:]

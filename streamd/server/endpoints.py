@@ -16,6 +16,7 @@ from streamd.errors import AudioError, ProtocolError, RoomBusyError, SettingsErr
 from streamd.server.access import Access, Needs, Refusal
 from streamd.server.link import LinkLostError
 from streamd.server.protocols.native.request import query_of, room_name
+from streamd.server.reply import Reply
 from streamd.server.responses import respond
 from streamd.server.service import Service
 from streamd.server.transport.ports import Ports
@@ -70,8 +71,8 @@ class Socket(_Route[Callable[[HTTPConnection, WebSocketLink], Awaitable[None]]])
 
 
 @dataclass(frozen=True)
-class Post(_Route[Callable[[Request, Send], Awaitable[Response | None]]]):
-    """A POST route whose handler may stream its answer through ASGI's `send`, and then returns None."""
+class Post(_Route[Callable[[Request, Reply], Awaitable[Response | None]]]):
+    """A POST route whose handler may begin its answer early. If it has written all of it, it returns None."""
 
     methods: Sequence[str] = ("POST",)
 
@@ -96,8 +97,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request: Any = Request(scope, receive) if scope["type"] == "http" else HTTPConnection(scope)
         link: WebSocketLink | None = scope["state"].get("link")
+        reply = Reply(scope, receive, send)
         try:
-            answer = await self._check(request) or await self._handle(request, link, send)
+            answer = await self._check(request) or await self._handle(request, link, reply)
         except (LinkLostError, ClientDisconnect):
             return
         except RefusedError as error:
@@ -113,10 +115,11 @@ class Guard:
             log.exception("a request failed")
         if isinstance(answer, Refusal):
             self._service.refused(answer.reason)
+            if reply.has_begun:  # Most clients will report no more than a broken connection.
+                log.warning("an upload failed after its answer had begun: %s", answer.message)
             answer = self._route.refuse(answer)
         try:
-            if answer:
-                await answer(scope, receive, send)
+            await reply.end(answer)
         except Exception:
             log.exception("a request failed")
 
@@ -145,11 +148,11 @@ class Guard:
         request.state.key_salt = salt  # The room dismisses this viewer when its salt changes.
         return True
 
-    async def _handle(self, request: Request, link: WebSocketLink | None, send: Send) -> Response | None:
+    async def _handle(self, request: Request, link: WebSocketLink | None, reply: Reply) -> Response | None:
         if isinstance(self._route, Http):
             return await self._route.handle(request)
         if isinstance(self._route, Post):
-            return await self._route.handle(request, send)
+            return await self._route.handle(request, reply)
         assert link
         await self._route.handle(request, link)
         return None

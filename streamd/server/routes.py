@@ -35,6 +35,7 @@ from streamd.server.uploads.queue import Uploads
 from streamd.urls import STREAM_PATH
 
 _SOCKET_PATHS = (STREAM_PATH, deepgram_request.PATH, openai.PATH, sherpa.PATH)
+_EXPOSED_HEADERS = ("Allow", "Content-Disposition", "Retry-After", "WWW-Authenticate", "dg-error", "dg-request-id")
 
 
 def _with_key_apart(query: str) -> str:
@@ -50,14 +51,14 @@ class App:
     def __init__(self, service: Service, ports: Ports, uploads: Uploads) -> None:
         self._service = service
         self._access = access = Access(service.settings)
-        posted = [*openai_routes(uploads), deepgram_route(uploads)]
         rooms = room_routes(service, access)
         routes: list[AnyRoute] = [
             Socket(STREAM_PATH, self._native),
             Socket(deepgram_request.PATH, partial(self._compatible, deepgram.live), refuse=deepgram_request.refusal),
             Socket(openai.PATH, partial(self._compatible, openai.Realtime)),
             Socket(sherpa.PATH, partial(self._compatible, sherpa.Sherpa)),
-            *posted,
+            *openai_routes(uploads),
+            deepgram_route(uploads),
             *rooms,
             *(Http(path, web.page, needs=Needs.NOTHING) for path in web.PATHS),
             Http("/healthz", self._health, needs=Needs.NOTHING),
@@ -69,15 +70,18 @@ class App:
         unmatched = Guard(Http("/{path:path}", self._unmatched), service, access, ports)
         # A route for every method comes last, so that a wrong method is checked and answered like any other request.
         self._router = Router([*self._routes, Route("/{path:path}", unmatched)], False, default=unmatched)
-        # A socket needs no leave from a browser, but a page on an allowed origin needs it to post a recording.
-        self._posted_paths = {route.path for route in posted}
-        self._across_origins = CORSMiddleware(self._router, sorted(access.origins - {"*"}), ["GET", "POST"], ["*"])
+        self._across_origins = CORSMiddleware(
+            self._router,
+            allow_origins=sorted(access.origins - {"*"}),
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=_EXPOSED_HEADERS,
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A room's name may hold an encoded slash, which must not be taken for a step in the path.
-        path = scope["raw_path"].decode()
-        app = self._across_origins if path in self._posted_paths else self._router
-        await app({**scope, "path": path}, receive, send)
+        await self._across_origins({**scope, "path": scope["raw_path"].decode()}, receive, send)
 
     async def sherpa_only(self, scope: Scope, receive: Receive, send: Send) -> None:
         """For the port on which every path is sherpa-onnx's."""

@@ -65,6 +65,14 @@ def test_the_tokens_are_those_of_sherpa_onnx_alone_and_in_a_batch(kind, fixed_sh
     assert [text(pieces) for pieces in decode(model, NAMES, 60 * RATE)] == wanted
 
 
+@pytest.mark.parametrize(("language", "written"), [("auto", "气"), ("zh-CN", "气"), ("zh-TW", "氣"), ("zh-HK", "氣")])
+def test_chinese_is_written_in_the_script_asked_for(tmp_path, language, written):
+    tokens = shutil.copytree(FIXTURES / "zipformer2", tmp_path / "chinese") / "tokens.txt"
+    lines = tokens.read_text(encoding="utf-8").splitlines()
+    tokens.write_text("\n".join([*lines[:2], *(f"气 {line.split()[1]}" for line in lines[2:])]), encoding="utf-8")
+    assert set(text(decode(transducer(tokens.parent), ["phone"], language=language)[0])) == {written}
+
+
 @pytest.mark.parametrize(("kind", "frame_s"), [("zipformer2", 0.04), ("nemo", 0.08)])
 def test_the_fixture_gives_mostly_blanks_and_words_have_sherpas_times(kind, frame_s, monkeypatch):
     result = expected(kind, "sample")

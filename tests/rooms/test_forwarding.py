@@ -16,7 +16,7 @@ from support import streamd
 from talks import fetch, speak
 
 from streamd.rooms.forwarding import services as caption_services
-from streamd.rooms.forwarding.services import Spoken, YouTube, Zoom
+from streamd.rooms.forwarding.services import Spoken, YouTube, Zoom, zoom_language
 
 SIGNED = "id=2006&ns=GZHkEA==&expire=86400&sparams=id%2Cns%2Cexpire&signature=s3cr+3t"
 MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}")
@@ -26,7 +26,11 @@ class Ingest(BaseHTTPRequestHandler):
     """Answers with `server.answers` in turn, then with 200. A None among them hangs up after taking the post."""
 
     def do_GET(self):
-        self.answer(200 if self.path == f"/closedcaption/seq?{SIGNED}" else 404, str(self.server.seq))
+        """`server.seq_answers` is to this what `server.answers` is to a post."""
+        if not self.server.seq_answers:
+            self.answer(200 if self.path == f"/closedcaption/seq?{SIGNED}" else 404, str(self.server.seq))
+        elif status := self.server.seq_answers.pop(0):
+            self.answer(status, "<html>")
 
     def do_POST(self):
         try:
@@ -71,9 +75,10 @@ class Ingest(BaseHTTPRequestHandler):
 
 
 @asynccontextmanager
-async def ingest(service, answers=(), seq=0):
+async def ingest(service, answers=(), seq=0, seq_answers=()):
     with ThreadingHTTPServer(("127.0.0.1", 0), Ingest) as server:
         vars(server).update(service=service, answers=list(answers), seq=seq, body=None, taken={}, broken=[])
+        server.seq_answers = list(seq_answers)
         server.url = f"http://127.0.0.1:{server.server_port}/closedcaption?{SIGNED}"
         server.lines = lambda: [line for lines in list(server.taken.values()) for line in lines]
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
@@ -145,6 +150,26 @@ async def test_text_is_sent_as_utf_8_and_stays_text():
     moments, lines = zip(*server.lines(), strict=True)
     assert (lines[0], " ".join(lines[1:]).split()) == (text.replace("<", "< "), ["word"] * 30)
     assert moments == pytest.approx([now, now + 1, now + 6], abs=0.002)
+
+
+def test_zoom_is_sent_a_real_country_or_no_language():
+    tags = ["da-DK", "cs-CZ", "el-GR", "he-IL", "et-EE", "sl-SI", "ms-MY", "fa-IR", "ca-ES", "zh-CN", "yue-HK"]
+    assert [zoom_language(tag.partition("-")[0]) for tag in tags] == tags
+    assert [zoom_language(code) for code in ("jw", "yi", "xx", "")] == ["jv-ID", None, None, None]
+
+
+@pytest.mark.parametrize("failures", [[503], [None], [200, 429], [400, None, 400]], ids=str)
+async def test_zooms_seq_is_asked_for_until_it_is_told(failures):
+    async with ingest("zoom", seq=41, seq_answers=failures) as server:
+        await post(Zoom(server.url), server, [Spoken("hej", "da", 0, 1)], 1)
+    assert server.taken == {42: [("da-DK", "hej")]}
+
+
+async def test_a_meeting_that_never_tells_its_seq_still_gets_captions(monkeypatch, caplog):
+    monkeypatch.setattr(caption_services, "_ASK_FOR_S", 0.2)
+    async with ingest("zoom", seq=6, seq_answers=[404] * 100) as server:
+        await post(Zoom(f"{server.url}&seq=7"), server, [Spoken("one", "en", 0, 1)], 1)
+    assert (list(server.taken), "never told its seq" in caplog.text) == ([7], True)
 
 
 async def test_a_post_that_keeps_failing_moves_on_with_its_words_and_stale_ones_are_dropped(monkeypatch, caplog):

@@ -1,8 +1,9 @@
 import ssl
 import subprocess
 
+import httpx
 import pytest
-from serving import FIRST, spoken
+from serving import FIRST, daemon_here, spoken
 from starlette.datastructures import Headers
 from support import END, converse, cut, need, pcm, transcript
 from websockets import InvalidStatus
@@ -75,6 +76,25 @@ async def test_a_foreign_origin_is_refused_at_the_handshake(scripted_daemon):
         await converse(scripted_daemon.url, [END], origin="https://other.test")
     assert caught.value.response.status_code == 403
     assert b"allowed_origins" in caught.value.response.body
+
+
+async def test_a_page_on_a_listed_site_may_call_every_route_and_read_why_it_was_refused(tmp_path):
+    calls = ["GET /v1/models", "GET /v1/models/a/b", "POST /v1/listen", "POST /v1/audio/translations", "GET /v1/share"]
+    calls += ["GET /v1/rooms/a.srt", "PATCH /v1/rooms/a/segments/0", "DELETE /v1/rooms/a", "POST /v1/rooms/a/key"]
+    async with (
+        daemon_here(tmp_path, token="sesame", allowed_origins=["https://app.test"]) as daemon,
+        httpx.AsyncClient(base_url=daemon.http, headers={"Origin": "https://app.test"}, trust_env=False) as page,
+    ):
+        for method, path in map(str.split, calls):
+            asks = {"Access-Control-Request-Method": method, "Access-Control-Request-Headers": "authorization"}
+            leave = await page.options(path, headers=asks)
+            assert (leave.status_code, leave.headers["Access-Control-Allow-Headers"]) == (200, "authorization")
+            denied = await page.options(path, headers={**asks, "Origin": "https://other.test"})
+            assert denied.is_error and "Access-Control-Allow-Origin" not in denied.headers
+            refused = await page.request(method, path)
+            assert (refused.status_code, refused.headers["Access-Control-Allow-Origin"]) == (401, "https://app.test")
+            exposed = refused.headers["Access-Control-Expose-Headers"].lower().split(", ")
+            assert {"dg-error", "dg-request-id", "retry-after"} <= set(exposed)
 
 
 async def test_tls_and_a_token_that_reaches_no_log(tmp_path, monkeypatch):

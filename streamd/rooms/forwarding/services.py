@@ -11,16 +11,18 @@ import textwrap
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import httpx
+from langcodes import Language
 
 from streamd.errors import SettingsError
 from streamd.text.languages import UNDETERMINED
+from streamd.text.scripts import primary_tag
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,31 @@ _STALE_S = 60  # A caption that has waited this long is of no use to an audience
 _MAX_WAITING = 1_000
 _MAX_POSTED = 8
 _YOUTUBE_CHARACTERS = 80
-_ZOOM_COUNTRIES = {"en": "US", "zh": "CN", "ko": "KR", "uk": "UA", "ar": "SA", "hi": "IN", "vi": "VN", "sv": "SE"}
+_ASK_FOR_S = 20  # A meeting that has begun and still will not tell its `seq` may yet take captions.
+
+
+def _retry_waits() -> Iterator[float]:
+    """Each is random, and their limit doubles."""
+    limit_s = _FIRST_WAIT_S
+    while True:
+        yield random.uniform(0, limit_s)
+        limit_s = min(2 * limit_s, _LONGEST_WAIT_S)
+
+
+def _unreachable(error: httpx.HTTPError) -> str:
+    return f"cannot be reached ({type(error).__name__})"
+
+
+def zoom_language(language: str) -> str | None:
+    """Zoom wants a language and a country. The country is the likeliest one in Unicode's locale data."""
+    code = primary_tag(language)
+    if code == UNDETERMINED or not re.fullmatch("[a-z]{2,3}", code):
+        return None
+    if code == "ja":
+        return "jp-JP"  # Zoom's own list spells it so.
+    likely = Language.get(code).maximize()
+    is_country = likely.is_valid() and (likely.territory or "").isalpha()
+    return f"{likely.language}-{likely.territory}" if is_country else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +98,7 @@ class CaptionService(ABC):
     async def run(self) -> None:
         is_local = self._url.hostname in ("localhost", "127.0.0.1", "::1")
         async with httpx.AsyncClient(timeout=_TIMEOUT_S, trust_env=not is_local) as client:
+            await self._filled.wait()
             await self._begin(client)
             unsent: list[Spoken] = []
             while True:
@@ -88,18 +115,17 @@ class CaptionService(ABC):
                 unsent = fresh if fresh and not await self._deliver(client, fresh) else []
 
     async def _deliver(self, client: httpx.AsyncClient, captions: Sequence[Spoken]) -> bool:
-        """Every failure is tried again, after a random wait whose limit doubles. False if it is time to move on."""
+        """Every failure is tried again. False if it is time to move on."""
         query = "&".join([*self._pairs, f"seq={self._seq}", *self._more_pairs(captions)])
         url, body = self._url._replace(query=query).geturl(), self._body(captions).encode(errors="replace")
         self._seq += 1
-        started_s, limit_s = time.monotonic(), _FIRST_WAIT_S
+        started_s, waits = time.monotonic(), _retry_waits()
         while not await self._post(client, url, body):
             now_s = time.monotonic()
             has_newer = self._waiting and len(captions) < _MAX_POSTED
             if (has_newer and now_s - started_s > _RETRY_FOR_S) or now_s - captions[0].came_s >= _STALE_S:
                 return False
-            await asyncio.sleep(random.uniform(0, limit_s))
-            limit_s = min(2 * limit_s, _LONGEST_WAIT_S)
+            await asyncio.sleep(next(waits))
         return True
 
     async def _post(self, client: httpx.AsyncClient, url: str, body: bytes) -> bool:
@@ -107,13 +133,16 @@ class CaptionService(ABC):
             response = await client.post(url, content=body, headers={"Content-Type": "text/plain"})
             trouble = None if response.is_success else self._explained(response.status_code)
         except httpx.HTTPError as error:
-            trouble = f"cannot be reached ({type(error).__name__})"
+            trouble = _unreachable(error)
+        self._report(trouble)
+        return trouble is None
+
+    def _report(self, trouble: str | None) -> None:
         if trouble and trouble != self._trouble:
             log.warning("%s %s; trying again", self.name, trouble)
         elif self._trouble and not trouble:
             log.info("%s is taking captions again", self.name)
         self._trouble = trouble
-        return trouble is None
 
     def _explained(self, status: int) -> str:
         causes = {400: ", so it may not have started", 403: ", so its caption URL may be wrong or out of date"}
@@ -133,20 +162,29 @@ class Zoom(CaptionService):
     name = "Zoom"
 
     async def _begin(self, client: httpx.AsyncClient) -> None:
-        """The meeting may have had captions before, and tells the last `seq` that it took."""
+        """The meeting may have had captions before, and tells the last `seq` that it took. Posts wait for that."""
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/seq", query="&".join(self._pairs)).geturl()
-        with suppress(httpx.HTTPError, ValueError):
-            self._seq = int((await client.get(url)).raise_for_status().text) + 1
+        asked_since_s, waits = time.monotonic(), _retry_waits()
+        while time.monotonic() - asked_since_s < _ASK_FOR_S:
+            try:
+                response = await client.get(url)
+            except httpx.HTTPError as error:
+                self._report(_unreachable(error))
+                asked_since_s = time.monotonic()
+            else:
+                if response.is_success and re.fullmatch("[0-9]{1,18}", last := response.text.strip()):
+                    self._seq = int(last) + 1
+                    self._report(None)
+                    return
+                self._report(f"{self._explained(response.status_code)}, and does not tell its seq")
+                if response.status_code == HTTPStatus.BAD_REQUEST:
+                    asked_since_s = time.monotonic()
+            await asyncio.sleep(next(waits))
+        log.warning("Zoom never told its seq, so posts start from %d; add &seq=N to its URL to change that", self._seq)
 
     def _more_pairs(self, captions: Sequence[Spoken]) -> list[str]:
-        language = captions[-1].language.partition("-")[0]
-        if any(pair.startswith("lang=") for pair in self._pairs) or not re.fullmatch("[a-z]{2,3}", language):
-            return []
-        if language == UNDETERMINED:
-            return []
-        if language == "ja":
-            return ["lang=jp-JP"]  # Zoom's own list spells it so.
-        return [f"lang={language}-{_ZOOM_COUNTRIES.get(language, language.upper())}"]
+        tag = zoom_language(captions[-1].language)
+        return [f"lang={tag}"] if tag and not any(pair.startswith("lang=") for pair in self._pairs) else []
 
     def _body(self, captions: Sequence[Spoken]) -> str:
         return "".join(f"{caption.text}\n" for caption in captions)

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 MAX_HEAD_BYTES = 512 << 10  # It holds the longest list of terms in Chinese, percent-encoded.
 HEAD_S = 10
+KEEP_ALIVE = {"Connection": "keep-alive", "Keep-Alive": f"timeout={HEAD_S // 2}"}
+"""With these headers, a response leaves its connection open for another request."""
 _MAX_HEAD_LINES = 130
 _BODY_PART_BYTES = 65_536
 _LINGER_S = 30  # A client whose upload was refused may go on sending for this long before it reads the answer.
@@ -38,7 +40,7 @@ class _BadHeadError(Exception):
 
 
 class Exchange:
-    """Each connection carries one."""
+    """Each connection carries one, unless the response asks to keep it alive."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer, self._http = peer, h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
@@ -47,14 +49,10 @@ class Exchange:
 
     async def run(self, app: ASGIApp) -> None:
         try:
-            try:
-                scope = self._scope(await asyncio.wait_for(self._head(), HEAD_S))
-            except _BadHeadError as error:
-                scope, app = {"type": "http"}, error.args[0]
-            except (TimeoutError, EOFError):
-                self._peer.abort()
-                return
-            await app(scope, self._receive, self._send)
+            await self._answer(app)
+            while self._http.our_state is self._http.their_state is h11.DONE:
+                self._http.start_next_cycle()
+                await self._answer(app)
             # Closing with a body unread would reset the connection, and the client might never see the answer.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_S):
@@ -66,6 +64,18 @@ class Exchange:
             self._peer.close()
             if self._link:
                 self._link.release()
+
+    async def _answer(self, app: ASGIApp) -> None:
+        try:
+            scope = self._scope(await asyncio.wait_for(self._head(), HEAD_S))
+        except _BadHeadError as error:
+            scope, app = {"type": "http"}, error.args[0]
+        except (TimeoutError, EOFError):
+            # An earlier answer may still be on its way to a slow reader.
+            if not (self._peer.is_connected and self._peer.transport.get_write_buffer_size()):
+                self._peer.abort()
+            return
+        await app(scope, self._receive, self._send)
 
     async def _head(self) -> h11.Request:
         lines = 0
@@ -95,6 +105,7 @@ class Exchange:
         client, server = map(self._peer.transport.get_extra_info, ("peername", "sockname"))
         return {
             "type": "websocket" if self._link else "http",
+            "http_version": request.http_version.decode(),
             "method": request.method.decode(),
             "path": unquote(path),
             "raw_path": path,
@@ -137,7 +148,9 @@ class Exchange:
         if not self._peer.is_connected or (self._link and self._link.is_answered):
             return
         if message["type"].endswith("http.response.start"):
-            status, headers = HTTPStatus(message["status"]), [*message["headers"], (b"connection", b"close")]
+            status, headers = HTTPStatus(message["status"]), list(message["headers"])
+            if b"connection" not in dict(headers):
+                headers.append((b"connection", b"close"))
             self._write(h11.Response(status_code=status, headers=headers, reason=status.phrase))
             return
         if self._wants_body:

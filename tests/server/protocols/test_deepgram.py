@@ -123,6 +123,17 @@ async def test_a_float_wav_with_a_tag_after_its_samples(scripted_daemon, chunk, 
     assert (text(messages).strip(), code) == (FIRST, 1000)
 
 
+@pytest.mark.parametrize("query", ["encoding=linear16", "encoding=mulaw&multichannel=true"])
+async def test_only_raw_audio_needs_a_sample_rate(scripted_daemon, query):
+    data = wav(spoken(FIRST))
+    messages, code = await listen(scripted_daemon, query, [data[:3], *cut(data[3:], 777), CLOSE])
+    assert (text(messages).strip(), code) == (FIRST, 1000)
+    async with connect(f"ws://{authority(scripted_daemon)}/v1/listen?{query}", proxy=None) as socket:
+        await socket.send(pcm(spoken(FIRST)))
+        await socket.wait_closed()
+    assert socket.close_code == 1008 and "needs sample_rate" in socket.close_reason
+
+
 @pytest.mark.parametrize("form", ["raw", "wav", "flac"])
 async def test_each_channel_of_a_call_is_heard_alone(scripted_daemon, form):
     data = {"raw": pcm, "wav": wav, "flac": lambda both: encode(both, "-ar 8000 -f flac")}[form](call())

@@ -131,6 +131,14 @@ def test_a_long_answer_takes_little_more_memory_than_its_own_bytes():
     assert peak < 3 * len(body)
 
 
+async def test_only_raw_audio_needs_a_sample_rate(daemon):
+    route = "/v1/listen?encoding=linear16"
+    for body in (WAV, encode(SPEECH, "-ar 44100 -f flac")):
+        assert TEXT in (await post(daemon, route, body)).text
+    response = await post(daemon, route, pcm(SPEECH))
+    assert response.status_code == 400 and "needs sample_rate" in cause(response)
+
+
 @pytest.mark.parametrize("raw", [False, True])
 async def test_each_channel_of_a_call_is_heard_alone(daemon, raw):
     layout = {"encoding": "linear16", "sample_rate": 16_000, "channels": 2} if raw else {}

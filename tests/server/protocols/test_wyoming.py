@@ -11,7 +11,7 @@ import pytest
 import soxr
 from services import eventually, free_port
 from serving import FIRST, SECOND, daemon_here, reaches, spoken
-from support import RATE, ROOT, cut, pcm
+from support import RATE, ROOT, cut, pcm, speech
 from wyoming.asr import Transcribe, Transcript
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
 from wyoming.client import AsyncTcpClient
@@ -81,6 +81,18 @@ async def test_a_malformed_event_is_explained(daemon, sent):
     header, data = (await reader.read()).split(b"\n")
     writer.close()
     assert (json.loads(header)["type"], json.loads(data)["code"]) == ("error", "bad_message")
+
+
+async def test_each_script_of_chinese_is_offered_and_written(tmp_path):
+    port, written = free_port(), {}
+    settings = {"model": "base", "max_streams": 1, "provider": "cpu", "wyoming_port": port}
+    async with daemon_here(tmp_path, **settings), AsyncTcpClient("127.0.0.1", port) as client:
+        await client.write_event(Describe().event())
+        for language in Info.from_event(await client.read_event()).asr[0].models[0].languages:
+            if language.startswith("zh-"):
+                answer = await say(client, pcm(speech("chinese")), language=language)
+                written[language] = set(answer.data["text"]) & set("国气國氣")
+    assert written == {"zh-CN": set("国气"), "zh-TW": set("國氣"), "zh-HK": set("國氣")}
 
 
 async def test_a_client_that_leaves_frees_its_stream(daemon):

@@ -10,6 +10,7 @@ import numpy as np
 from starlette.datastructures import Headers
 
 from streamd.audio import SAMPLE_RATE, Floats
+from streamd.audio.signatures import SNIFF_BYTES, is_undecided
 from streamd.engine.driver import Driver
 from streamd.engine.stream.intake import Intake
 from streamd.engine.stream.notices import Notice
@@ -44,11 +45,16 @@ class Deepgram(Adapter):
             turn_gap_ms=self._choices.utterance_end_ms or None,
         )
         self._digest = hashlib.sha256()
+        self._head = b""  # It grows until it shows whether the audio is in a container.
         self._results: dict[int, Results] = {}
         self._streams, self._channels_received = 1, asked.channels
 
     async def take(self, frame: bytes | str) -> list[str]:
         if isinstance(frame, bytes) and frame:
+            if is_undecided(self._head):
+                self._head += frame[:SNIFF_BYTES]
+                if not is_undecided(self._head):
+                    self._asked.check_beginning(self._head)
             self._digest.update(frame)
             await self._send(frame)
             return []

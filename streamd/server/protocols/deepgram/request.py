@@ -11,8 +11,9 @@ from typing import Any
 from starlette.responses import Response
 
 from streamd.audio.pcm import AudioFormat
+from streamd.audio.signatures import container_name
 from streamd.engine.stream.intake import Declared
-from streamd.errors import CapacityError, SettingsError
+from streamd.errors import AudioError, CapacityError, SettingsError
 from streamd.events import Word
 from streamd.server.access import Refusal
 from streamd.server.channels import MAX_SEPARATE_CHANNELS
@@ -81,6 +82,11 @@ class DeepgramRequest:
     def all(self, wanted: str) -> list[str]:
         return [value for name, value in self._pairs if name == wanted]
 
+    def check_beginning(self, head: bytes) -> None:
+        """A container states its own rate, whatever the `encoding`. Raw audio does not."""
+        if not self.raw and (encoding := self.values.get("encoding")) in _RAW and not container_name(head):
+            raise AudioError(f"encoding {encoding} needs sample_rate, unless the audio is in a container")
+
     def alternative(self, text: str, words: Sequence[Word]) -> dict[str, Any]:
         """Takes what `wording` has been applied to. It gives the words as an iterator, since there can be hours."""
         return {"transcript": text, "confidence": mean_confidence(words), "words": map(self._described, words)}
@@ -103,6 +109,6 @@ class DeepgramRequest:
         if encoding not in _RAW:
             raise SettingsError(f"encoding {encoding[:40]!r} is not supported; use {', '.join(_RAW)}, or a container")
         if "sample_rate" not in self.values:
-            raise SettingsError(f"encoding {encoding} needs sample_rate")
+            return None
         rate = whole_number("sample_rate", self.values["sample_rate"])
         return Declared(AudioFormat(rate, _RAW[encoding], self.channels))

@@ -9,8 +9,8 @@ from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Send
 
+from streamd.audio.signatures import SNIFF_BYTES
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import SettingsError
 from streamd.events import Final, Word
@@ -18,7 +18,8 @@ from streamd.server.endpoints import Post
 from streamd.server.protocols.deepgram.request import PATH, REFUSED, DeepgramRequest, model_facts, refusal
 from streamd.server.protocols.languages import known, main_language
 from streamd.server.protocols.native.request import query_of
-from streamd.server.responses import respond_json
+from streamd.server.reply import Padding, Reply
+from streamd.server.responses import headers_for, respond_json
 from streamd.server.uploads.audio import UploadedAudio
 from streamd.server.uploads.gathering import Gathering
 from streamd.server.uploads.queue import Uploads
@@ -31,6 +32,8 @@ _REFUSED = (*REFUSED, "summarize", "topics", "intents", "sentiment")
 _UTTERANCE_PAUSE_S = "0.8"
 _PARAGRAPH_PAUSE_S = 2.0
 _PARAGRAPH_SENTENCES = 6
+_SDK_HEADER = "X-Fern-SDK-Name"
+_SDK_QUIET_S = 50  # Deepgram's own SDKs wait 60 s by default.
 
 
 def deepgram_route(uploads: Uploads) -> Post:
@@ -58,18 +61,22 @@ class _Recorded(DeepgramRequest):
             raise SettingsError("utt_split must be a number of seconds")
 
 
-async def _answer(uploads: Uploads, request: Request, _: Send) -> Response:
+async def _answer(uploads: Uploads, request: Request, reply: Reply) -> Response:
     asked = _Recorded(query_of(request))
     if request.headers.get("Content-Type", "").lower().startswith("application/json"):
         raise SettingsError("streamd fetches no url; send the recording itself as the body")
+    padding = Padding({**headers_for("application/json"), "dg-request-id": asked.request_id})
+    quiet_s = _SDK_QUIET_S if _SDK_HEADER in request.headers else None
     with uploads.admitted(request):
-        async with spooled_body(request) as (file, sha256):
+        async with spooled_body(request) as (file, sha256), reply.padded(padding, quiet_s):
+            file.seek(0)
+            asked.check_beginning(file.read(SNIFF_BYTES))
             raw = asked.raw.audio_format if asked.raw else None
             audio = UploadedAudio(file, raw=raw, separate=asked.multichannel)
             async with uploads.prepared(audio, StreamOptions(asked.language, terms=asked.terms)) as upload:
                 await uploads.run(request, upload)
-        model = upload.driver.best_model_name  # A larger model may have failed to load while the upload waited.
-        return await asyncio.to_thread(_whole, asked, upload, model, sha256)
+            model = upload.driver.best_model_name  # A larger model may have failed to load while the upload waited.
+            return await asyncio.to_thread(_whole, asked, upload, model, sha256)
 
 
 def _whole(asked: _Recorded, upload: Gathering, model: str, sha256: str) -> Response:

@@ -17,7 +17,6 @@ from urllib.parse import unquote
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Send
 
 from streamd.engine.stream.notices import ScoredFinal
 from streamd.engine.stream.options import StreamOptions
@@ -27,6 +26,7 @@ from streamd.server.endpoints import Http, Post, refusal_for
 from streamd.server.protocols.deepgram.wording import bare
 from streamd.server.protocols.languages import main_language
 from streamd.server.protocols.native.request import boolean
+from streamd.server.reply import Padding, Reply
 from streamd.server.responses import headers_for, respond, respond_json
 from streamd.server.uploads.audio import UploadedAudio
 from streamd.server.uploads.gathering import Gathering
@@ -36,7 +36,14 @@ from streamd.text.formats import Transcript
 from streamd.text.languages import ENGLISH_NAMES
 from streamd.text.scripts import joined, joint, primary_tag
 
-_FORMATS = ("json", "text", "srt", "verbose_json", "vtt")
+_FORMATS = {
+    "json": Padding(headers_for("application/json")),
+    "text": Padding(headers_for("text/plain")),
+    "srt": Padding(headers_for("text/plain"), b"\n"),
+    "verbose_json": Padding(headers_for("application/json")),
+    "vtt": Padding(headers_for("text/plain"), b"\n", opening=b"WEBVTT"),
+}
+_EVENTS = Padding(headers_for("text/event-stream"), b":\n")  # A line that begins with a colon is a comment.
 _GRANULARITIES = ("word", "segment")
 _REFUSED = ("include", "known_speaker_names", "known_speaker_references")
 _CHECKED_FIRST_BYTES = 32 << 20  # A streamed answer cannot take back its status, so a small file is read through first.
@@ -115,45 +122,42 @@ def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _UploadF
 
 
 async def _answer(
-    uploads: Uploads, task: Literal["transcribe", "translate"], request: Request, send: Send
+    uploads: Uploads, task: Literal["transcribe", "translate"], request: Request, reply: Reply
 ) -> Response | None:
     with uploads.admitted(request):
         async with spooled_form(request) as form:
             asked = _parse(form, task)
-            if asked.stream and asked.size <= _CHECKED_FIRST_BYTES:
-                async with aclosing(UploadedAudio(asked.file)) as audio:
-                    while await audio.read() is not None:
-                        pass
-            async with uploads.prepared(UploadedAudio(asked.file), asked.options) as upload:
-                if asked.stream:
-                    await _stream(uploads, request, upload, send)
-                    return None
-                await uploads.run(request, upload)
-        return await asyncio.to_thread(_whole, asked, upload)
+            async with reply.padded(_EVENTS if asked.stream else _FORMATS[asked.response_format]):
+                if asked.stream and asked.size <= _CHECKED_FIRST_BYTES:
+                    async with aclosing(UploadedAudio(asked.file)) as audio:
+                        while await audio.read() is not None:
+                            pass
+                async with uploads.prepared(UploadedAudio(asked.file), asked.options) as upload:
+                    if asked.stream:
+                        await _stream(uploads, request, upload, reply)
+                        return None
+                    await uploads.run(request, upload)
+                return await asyncio.to_thread(_whole, asked, upload)
 
 
-async def _stream(uploads: Uploads, request: Request, upload: Gathering, send: Send) -> None:
+async def _stream(uploads: Uploads, request: Request, upload: Gathering, reply: Reply) -> None:
     """Server-sent events, with a delta for each final."""
     deltas: list[str] = []
 
     async def emit(data: object) -> None:
-        body = f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode()
-        await send({"type": "http.response.body", "body": body, "more_body": True})
+        await reply.write(f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode())
 
     async def tell(text: str) -> None:
         deltas.append(joint(deltas[-1] if deltas else "", text) + text)
         await emit({"type": "transcript.text.delta", "delta": deltas[-1]})
 
-    headers = Response(headers=headers_for("text/event-stream")).headers
-    del headers["Content-Length"]
-    await send({"type": "http.response.start", "status": HTTPStatus.OK, "headers": headers.raw})
+    await reply.begin()
     try:
         await uploads.run(request, upload, tell)
         await emit({"type": "transcript.text.done", "text": "".join(deltas)})
         await emit("[DONE]")
     except StreamdError as error:
         await emit(_error(refusal_for(error)))
-    await send({"type": "http.response.body"})
 
 
 def _whole(asked: _UploadForm, upload: Gathering) -> Response:

@@ -26,6 +26,9 @@ from streamd.text.languages import ENGLISH_NAMES
 
 log = logging.getLogger(__name__)
 
+# Home Assistant asks only for a tag that was offered. These choose a script, and are the ones that its intents use.
+_OFFERED_LANGUAGES = (*ENGLISH_NAMES, "zh-CN", "zh-TW", "zh-HK")
+
 
 def check_wyoming_settings(settings: Settings) -> None:
     if settings.wyoming_port is None:
@@ -109,7 +112,7 @@ class Wyoming:
 
     def _describe(self, driver: Driver) -> str:
         name = driver.best_model_name
-        languages = [language for language in ENGLISH_NAMES if _speaks(driver, language)]
+        languages = [language for language in _OFFERED_LANGUAGES if _speaks(driver, language)]
         model = AsrModel(name, Attribution(name, ""), True, name, None, languages)
         program = AsrProgram("streamd", Attribution("streamd", ""), True, "streamd", version("streamd"), [model])
         return encoded(Info(asr=[program]))
