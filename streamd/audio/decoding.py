@@ -4,6 +4,7 @@ Timestamps that jump are a pause in the recording. They are a loss only where by
 """
 
 from collections.abc import Iterator
+from typing import cast
 
 import av
 import numpy as np
@@ -132,7 +133,7 @@ class TrackDecoder:
                         retries = 0
                         self._follow(packet)
                     if packet.stream.index == self._track.index:
-                        yield packet
+                        yield cast("av.Packet[av.AudioStream]", packet)
                     elif not packet.stream.disposition & av.stream.Disposition.attached_pic:
                         self._other_bytes += packet.size
                 return
@@ -143,7 +144,7 @@ class TrackDecoder:
                 self._suspect()
         self._losses.add_fault(f"it is damaged at {self._losses.position_s:.1f} s, and no more of it can be read")
 
-    def _follow(self, packet: "av.Packet[av.AudioStream]") -> None:
+    def _follow(self, packet: "av.Packet[av.stream.Stream]") -> None:
         """Notice the bytes that belong to no packet."""
         self._part.mark_used()
         self._packet_bytes += packet.size
