@@ -93,8 +93,13 @@ def _print(figures: dict[str, Any]) -> None:
     print_rows([*rows, []])
     if floor:
         click.echo(f"floor: {1000 * floor:.1f} ms, at {figures['matrix_rate'] / 1e9:.0f} G multiply-adds a second")
-        times = ", ".join(f"{name} {1e6 * each:.0f} µs" for name, each in figures["features"].items())
+    if features := figures.get("features"):
+        times = ", ".join(f"{name} {1e6 * each:.0f} µs" for name, each in features.items())
         click.echo(f"features for one update: {times}\n")
+    if encoder := figures.get("encoder"):
+        click.echo("Milliseconds for one call of the encoder:\n")
+        rows = [[count, *(f"{1000 * each:.1f}" for each in parts.values())] for count, parts in encoder.items()]
+        print_rows([["rows", *next(iter(encoder.values()))], *rows, []])
     if kernels := figures.get("kernels"):
         peak = kernels["peak"]
         click.echo(f"Products on one core, whose peak with {kernels['target']} is {peak / 1e9:.0f} G a second:\n")

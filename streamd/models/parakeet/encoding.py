@@ -24,7 +24,7 @@ _CUT_OFF_FRAMES = 3  # Speech this near the end of a segment has been cut off.
 _OVERHANG_SAMPLES = LOOKAHEAD_SAMPLES - HOP_SAMPLES  # A frame's last column reads this far past its end.
 
 
-def _normalised(mels: Floats, sample: Floats) -> Floats:
+def normalised(mels: Floats, sample: Floats) -> Floats:
     """By the mean and deviation of `sample`. Digital silence would swamp those, so it becomes the quietest sound."""
     sounds = sample[sample.max(axis=1) > _DIGITAL_SILENCE]
     if len(sounds) < MELS_PER_FRAME:
@@ -88,4 +88,4 @@ class EncodedAudio:
     def _mels(self, start: int, end: int, *, since: int) -> Floats:
         window = self.window
         first, last, oldest = (MELS_PER_FRAME * max(frame - window.start, 0) for frame in (start, end, since))
-        return _normalised(window.frames[first:last], window.frames[oldest:last])
+        return normalised(window.frames[first:last], window.frames[oldest:last])

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from streamd.audio import Floats
+from streamd.config import Kernels
 from streamd.models.contract import Chunk, Guidance, Model, Threading, Update
+from streamd.models.diagnostics import Diagnostics
 from streamd.models.parakeet.backends import load_backend
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.encoding import CELLS, EncodedAudio
@@ -29,11 +32,18 @@ class Parakeet(Model[ParakeetStream]):
     detects_language = True
 
     def __init__(
-        self, name: str, folder: Path, runtime: Runtime, precision: Precision, *, kernels: Any = "auto"
+        self,
+        name: str,
+        folder: Path,
+        runtime: Runtime,
+        precision: Precision,
+        *,
+        kernels: Kernels = "auto",
+        tuning: ParakeetTuning | None = None,
     ) -> None:
         self.name, self.runtime, self.precision, self.kernels = name, runtime, precision, kernels
         self.checkpoint = checkpoint = ParakeetCheckpoint(folder)
-        self.tuning, self.pieces = ParakeetTuning(), Pieces(folder, checkpoint.sizes.blank)
+        self.tuning, self.pieces = tuning or ParakeetTuning(), Pieces(folder, checkpoint.sizes.blank)
         self._spelt = frozenset(self.pieces.pieces)
         self.languages = listed_languages(folder) or written_languages(self.pieces.texts)
         self._knowledge = Knowledge(self.pieces, self.languages)
@@ -70,6 +80,16 @@ class Parakeet(Model[ParakeetStream]):
 
     def step(self, batch: Sequence[tuple[ParakeetStream, Chunk]], threads: int = 1) -> list[Update]:
         return run_together({state.slot: state.step(chunk) for state, chunk in batch}, partial(self._serve, threads))
+
+    def disagreement(self, samples: Floats, text: str) -> float:
+        from streamd.models.parakeet.diagnostics import disagreement
+
+        return disagreement(self, samples)
+
+    def diagnostics(self) -> Diagnostics:
+        from streamd.models.parakeet.diagnostics import ParakeetDiagnostics
+
+        return ParakeetDiagnostics(self)
 
     def _serve(self, threads: int, requests: list[tuple[int, Request]]) -> list[tuple[int, Any]]:
         """The encoder waits until no stream is searching, so that they all share its next pass over the weights."""

@@ -10,13 +10,10 @@ from streamd.models.parakeet.holes import Hole, Holes, continuing, leading
 from streamd.models.parakeet.requests import Routine
 from streamd.models.parakeet.search import Point, tokens_of
 from streamd.models.parakeet.steering import Steering
-from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.streaming import timing
 from streamd.models.streaming.settling import Settler
 from streamd.models.streaming.words import TokenWord, split_words
 from streamd.models.vad.voicing import Voicing
-
-LOG = []
 
 
 class ParakeetStream:
@@ -128,16 +125,6 @@ class ParakeetStream:
             frames = yield from self._audio.alone(start, end)
             trail = yield from self._steering.extend(self._steering.begin(start), frames, start)
             found = leading(self._words(trail), words[0] if words else None)
-            LOG.append(
-                (
-                    start,
-                    end,
-                    end == self._window.end,
-                    closes,
-                    "".join(w.text for w in found),
-                    [round(w.confidence, 2) for w in found],
-                )
-            )
             if closes or words or end < self._window.end:
                 self._write(found, len(found))
                 self._holes.give_up(end)
