@@ -1,4 +1,4 @@
-"""Writes a Parakeet TDT checkpoint as int8 graphs for onnx-asr and sherpa-onnx, in the peers' environment, for peers.py.
+"""Writes a Parakeet TDT checkpoint as int8 graphs for onnx-asr and sherpa-onnx, in the peers' environment.
 
 Usage: parakeet_onnx.py MODEL FOLDER
 
@@ -92,7 +92,10 @@ def main(checkpoint: str, output: str) -> None:
     for layer in model.encoder.layers:
         layer.conv = Convolution(layer.conv)
 
-    frame, state = torch.zeros(1, config.decoder_hidden_size, 1), (config.num_decoder_layers, 1, config.decoder_hidden_size)
+    frame, state = (
+        torch.zeros(1, config.decoder_hidden_size, 1),
+        (config.num_decoder_layers, 1, config.decoder_hidden_size),
+    )
     token, length = torch.zeros(1, 1, dtype=torch.int32), torch.ones(1, dtype=torch.int32)
     predictor = dict(zip(PREDICTOR_INPUTS, (token, length, torch.zeros(state), torch.zeros(state)), strict=True))
     joiner = {"encoder_outputs": frame, "decoder_outputs": frame.clone()}

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from streamd.audio import Floats
-from streamd.config import Kernels
 from streamd.models.contract import Chunk, Guidance, Model, Threading, Update
 from streamd.models.diagnostics import Diagnostics
 from streamd.models.parakeet.backends import load_backend
@@ -38,7 +37,7 @@ class Parakeet(Model[ParakeetStream]):
         runtime: Runtime,
         precision: Precision,
         *,
-        kernels: Kernels = "auto",
+        kernels: str = "auto",
         tuning: ParakeetTuning | None = None,
     ) -> None:
         self.name, self.runtime, self.precision, self.kernels = name, runtime, precision, kernels

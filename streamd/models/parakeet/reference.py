@@ -51,10 +51,10 @@ class PlainParakeet:
         seen = np.arange(request.sees, request.end) % self._cells
         for layer, cells in enumerate(slot):
             name = f"encoder.layers.{layer}"
-            x = x + self._feed_forward(x, name, 1) / 2
+            x = x + self._feed_forward(x, name, 1)
             x = x + self._attend(self._norm(x, f"{name}.norm_self_att"), layer, cells, seen)
             x = x + self._convolve(self._norm(x, f"{name}.norm_conv"), layer, cells[2], seen)
-            x = self._norm(x + self._feed_forward(x, name, 2) / 2, f"{name}.norm_out")
+            x = self._norm(x + self._feed_forward(x, name, 2), f"{name}.norm_out")
         return self._linear(x, "encoder_projector")
 
     def _subsample(self, mels: Floats) -> Floats:
@@ -95,8 +95,9 @@ class PlainParakeet:
         return self._linear(x * _sigmoid(x), f"{name}.pointwise_conv2")
 
     def _feed_forward(self, x: Floats, name: str, which: int) -> Floats:
+        """Half of the module's output, as a layer has two of them."""
         x = self._linear(self._norm(x, f"{name}.norm_feed_forward{which}"), f"{name}.feed_forward{which}.linear1")
-        return self._linear(x * _sigmoid(x), f"{name}.feed_forward{which}.linear2")
+        return self._linear(x * _sigmoid(x), f"{name}.feed_forward{which}.linear2") * np.float32(0.5)
 
     def _linear(self, x: Floats, name: str) -> Floats:
         weight, bias = self._weights.linear(name)

@@ -54,7 +54,7 @@ class ParakeetStream:
             self._voicing.judged(self._heard(settler.hand_out())), self._heard(tentative), self._steering.language
         )
         if chunk.closes:
-            # The encoder's past is kept. The predictor's is not, as after a full stop it can stay on the blank for good.
+            # The encoder's past is kept. The predictor's is not, as after a full stop it can stay silent for good.
             settler.close()
             self._steering.pause()
             self._holes.close()
@@ -100,7 +100,7 @@ class ParakeetStream:
         return self._write(words, count)
 
     def _ripe(self, words: Sequence[TokenWord]) -> int:
-        """A word settles once a deep update has heard enough after it. A quick one may yet have dropped its neighbour."""
+        """A word settles once a deep update has heard enough after it. A quick one may have dropped its neighbour."""
         window = self._window
         if not window.freezer.is_deep:
             return 0

@@ -107,7 +107,7 @@ class Conversion:
         yield f"{index}.contract{which}", self._pack(contract, factor=0.5)
 
     def _score_scale(self) -> np.float32:
-        return BITS_PER_NAT / np.sqrt(np.float32(self._sizes.head_width))
+        return np.float32(BITS_PER_NAT / np.sqrt(np.float32(self._sizes.head_width)))
 
     def _distances(self, name: str) -> PackedMatrix:
         """A query carries its bias for content, so what its bias for distance differs by is a term of each key."""

@@ -56,7 +56,7 @@ class Lexicon:
         for code in self.languages:
             bands = list(_bands(code))
             hashes = np.fromiter(map(hash, chain.from_iterable(words for _, words in bands)), np.int64)
-            shares = np.repeat(np.float32([share for share, _ in bands]), [len(words) for _, words in bands])
+            shares = np.repeat(np.array([share for share, _ in bands], np.float32), [len(words) for _, words in bands])
             order = hashes.argsort()
             self._lists.append((hashes[order], shares[order]))
         self.shares = lru_cache(maxsize=_REMEMBERED)(self._shares)
