@@ -7,6 +7,7 @@ from streamd.audio import SAMPLE_RATE
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.parakeet.encoding import MOST_NEW_FRAMES, EncodedAudio
 from streamd.models.parakeet.holes import Hole, Holes, continuing, leading
+from streamd.models.parakeet.noise import NoiseGate
 from streamd.models.parakeet.requests import Routine
 from streamd.models.parakeet.search import Point, tokens_of
 from streamd.models.parakeet.steering import Steering
@@ -25,7 +26,7 @@ class ParakeetStream:
         self.slot, self._audio, self._steering, self._pieces = slot, audio, steering, pieces
         self._window, self._tuning = audio.window, audio.tuning
         self._settler, self._holes = Settler(audio.window, guidance), Holes(audio.window, audio.tuning)
-        self._voicing = Voicing()
+        self._voicing, self._gate = Voicing(), NoiseGate()
         self._trail = steering.begin(0)  # It starts after the last settled word.
         self._silence_samples = 0  # Added to earlier segments, and so not in the engine's count.
 
@@ -50,9 +51,8 @@ class ParakeetStream:
         count = len(words) if chunk.closes else self._ripe(words)
         tentative = self._settle(words, count)
         tentative = tentative[: len(tentative) - self._doubted(words[count:])]
-        update = Update(
-            self._voicing.judged(self._heard(settler.hand_out())), self._heard(tentative), self._steering.language
-        )
+        settled = self._voicing.judged(self._heard(settler.hand_out()))
+        update = Update(*self._gate.admit(chunk, settled, self._heard(tentative)), self._steering.language)
         if chunk.closes:
             # The encoder's past is kept. The predictor's is not, as after a full stop it can stay silent for good.
             settler.close()

@@ -7,7 +7,7 @@ from streamd.models.streaming.pacing import Pacing
 
 @dataclass(frozen=True)
 class ParakeetTuning(Pacing):
-    """Not settings: `tune_parakeet.py` measures them."""
+    """Not settings: `tune.py` measures them."""
 
     # The encoder
     overlap_ms: int = 640

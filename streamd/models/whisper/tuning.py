@@ -11,7 +11,7 @@ SECOND = 50
 
 @dataclass(frozen=True)
 class Tuning(Pacing):
-    """Not settings: each model has its own, which `tune_whisper.py` measures. The defaults suit `base`."""
+    """Not settings: each model has its own, which `tune.py` measures. The defaults suit `base`."""
 
     # The encoder
     fold_run: int = 16  # Padding positions that one folded cell stands for. With 0, all are kept.
