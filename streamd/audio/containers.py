@@ -11,12 +11,12 @@ import numpy as np
 
 from streamd.audio import Floats
 from streamd.audio.decoding import TrackDecoder, stated_s
-from streamd.audio.frames import Conversion, Sound, Timestamps
+from streamd.audio.frames import RateConversion, Sound, Timestamps
 from streamd.audio.length import reaches
 from streamd.audio.losses import Losses
-from streamd.audio.parts import Part, parts
+from streamd.audio.parts import FilePart, parts
 from streamd.audio.pcm import LOUDEST, SAMPLE_BYTES, AudioFormat, plain_wav, unpacked
-from streamd.audio.reader import Excerpt, Reader
+from streamd.audio.reader import ByteReader, Excerpt
 from streamd.errors import AudioError
 
 _DEMUXERS = {
@@ -42,8 +42,8 @@ class Recording:
         A `live` source is decoded with the least reading ahead, may stop anywhere, and has no gaps filled in.
         """
         self._live, self._wanted_track = live, track
-        self._reader, self._losses, self._timestamps = Reader(file), Losses(), Timestamps()
-        self._conversion = Conversion(None)
+        self._reader, self._losses, self._timestamps = ByteReader(file), Losses(), Timestamps()
+        self._conversion = RateConversion(None)
         self._parts = parts(self._reader, live=live)
         self.duration_s: float | None = None
         """As the file states it, or as FFmpeg guesses it."""
@@ -93,7 +93,7 @@ class Recording:
     def _open_whole(self) -> av.container.InputContainer:
         return self._open(Excerpt(self._reader.file, 0, self._reader.size or 0), self._kind)
 
-    def _open(self, source: Part | Excerpt, kind: str | None) -> av.container.InputContainer:
+    def _open(self, source: FilePart | Excerpt, kind: str | None) -> av.container.InputContainer:
         # A playlist names other files and hosts; with no protocol allowed, none is opened.
         options = {"protocol_whitelist": "none"} | ({"ignore_length": "1"} if kind == "WAV" else {})
         if self._live and kind != "FLV":  # FLV does not list its tracks, so FFmpeg has to look for them.
@@ -106,7 +106,7 @@ class Recording:
             raise AudioError(reason) from error
         return cast(av.container.InputContainer, opened)
 
-    def _begin(self, part: Part) -> tuple[int, _Sounds]:
+    def _begin(self, part: FilePart) -> tuple[int, _Sounds]:
         """Open a part, and return its channels and its audio."""
         if self._live and part.kind == "WAV" and (plain := plain_wav(part.header)):
             # FFmpeg would read two seconds ahead before it began.
@@ -124,7 +124,7 @@ class Recording:
         self.duration_s = self.duration_s or stated_s(container, track)
         return max(1, track.channels), self._decoded(part, TrackDecoder(part, container, track, self._losses))
 
-    def _decoded(self, part: Part, decoder: TrackDecoder) -> _Sounds:
+    def _decoded(self, part: FilePart, decoder: TrackDecoder) -> _Sounds:
         yield from decoder.sounds(self._timestamps)
         part.finish()
         decoder.account_for_end(may_stop=self._live)
@@ -145,7 +145,7 @@ class Recording:
                 yield from sounds
 
     def _blocks(self, channels: int | None) -> Iterator[Floats]:
-        self._conversion, losses = Conversion(channels), self._losses
+        self._conversion, losses = RateConversion(channels), self._losses
         try:
             for gap_s, sound in self._sounds():
                 losses.position_s += gap_s
@@ -162,7 +162,7 @@ class Recording:
             raise AudioError("it holds no audio")
 
 
-def _plain_sounds(part: Part, audio_format: AudioFormat, start: int) -> _Sounds:
+def _plain_sounds(part: FilePart, audio_format: AudioFormat, start: int) -> _Sounds:
     rate, encoding, channels = audio_format.sample_rate, audio_format.encoding, audio_format.channels
     while part.size < start and part.read(start - part.size):
         pass

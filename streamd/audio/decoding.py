@@ -11,7 +11,7 @@ import numpy as np
 
 from streamd.audio.frames import Sound, Timestamps, sound_of
 from streamd.audio.losses import TOLERANCE_S, Losses
-from streamd.audio.parts import Part
+from streamd.audio.parts import FilePart
 from streamd.audio.signatures import HEAD_BYTES, frame_bytes
 
 # These formats have no timestamps. FFmpeg makes some up, which go wrong where the sample rate changes.
@@ -28,7 +28,7 @@ _SUSPECT_S = 2.0  # A jump in the timestamps may show this long after the damage
 
 class TrackDecoder:
     def __init__(
-        self, part: Part, container: av.container.InputContainer, track: av.AudioStream, losses: Losses
+        self, part: FilePart, container: av.container.InputContainer, track: av.AudioStream, losses: Losses
     ) -> None:
         self._part, self._container, self._track, self._losses = part, container, track, losses
         self._has_timestamps = container.format.name not in _WITHOUT_TIMESTAMPS
@@ -79,7 +79,14 @@ class TrackDecoder:
         if may_stop:
             return
         lacks_bytes = (part.stated_bytes or 0) - part.size
-        if part.is_fragmented and lacks_bytes > 0:
+        if part.kind == "AVI" and part.stated_bytes and self._track.frames and self._track.time_base:
+            # Its timestamps only count the packets that are found, and its header says how many there were.
+            short_s = float(self._track.frames * self._track.time_base) - self._reached_s
+            if short_s > TOLERANCE_S and lacks_bytes > 0:
+                self._losses.add_cut(short_s)
+            elif short_s > TOLERANCE_S and self._first_damage_s is not None:
+                self._losses.add_hole(short_s, self._first_damage_s)
+        elif part.is_fragmented and lacks_bytes > 0:
             # What FFmpeg left unread of the last piece is lost too, and nothing tells whether more pieces followed.
             self._losses.add_cut(self._seconds_of(part.size - self._end + lacks_bytes), "at least")
         elif (missing_s := self._missing_end_s(lacks_bytes)) > TOLERANCE_S:
@@ -122,6 +129,8 @@ class TrackDecoder:
 
     def _suspect(self) -> None:
         self._suspect_until_s = self._held_s + _SUSPECT_S
+        if self._part.kind == "AVI" and self._first_damage_s is None:
+            self._first_damage_s = self._losses.position_s
 
     def _packets(self) -> Iterator["av.Packet[av.AudioStream]"]:
         """The track's packets, on past any that FFmpeg cannot find."""
@@ -150,11 +159,13 @@ class TrackDecoder:
         self._packet_bytes += packet.size
         if self._part.kind in (None, "FLV"):
             self._ends_inside_packet = packet.is_corrupt
-        if packet.pts is not None and packet.time_base:
+        is_timed = self._part.kind != "AVI" or packet.stream.index == self._track.index
+        if is_timed and packet.pts is not None and packet.time_base:
             self._reached_s = max(self._reached_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if packet.pos is not None and packet.pos > self._position:
             framing = packet.pos - self._end if self._position and self._part.kind != "MP4" else 0
-            if packet.pos in self._part.breaks or framing > _FRAMING_BYTES + 2 * self._most_framing:
+            is_past_patch = any(self._position < start < packet.pos for start in self._part.patches)
+            if is_past_patch or packet.pos in self._part.breaks or framing > _FRAMING_BYTES + 2 * self._most_framing:
                 self._suspect()
             if framing < self._end:
                 self._most_framing = max(self._most_framing, min(framing, _FRAMING_BYTES + 2 * self._most_framing))

@@ -85,7 +85,7 @@ class _Separate:
         return np.stack([converter.push(column, drain=drain) for converter, column in pairs], axis=1)
 
 
-class Conversion:
+class RateConversion:
     """Gives mono, or else [samples, channels]. Files that were joined may change their rate or layout on the way."""
 
     def __init__(self, channels: int | None) -> None:

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Literal
 
 from streamd.audio import signatures
-from streamd.audio.reader import READ_BYTES, Excerpt, Reader
+from streamd.audio.reader import READ_BYTES, ByteReader, Excerpt, patched
 from streamd.audio.signatures import HEAD_BYTES, LONGEST_SIGNATURE_BYTES, NEXT_FILE, NEXT_FILE_OR_TAG, tag_bytes
 from streamd.errors import AudioError
 
@@ -36,6 +36,9 @@ _STATED_SIZES: dict[str | None, tuple[bytes, Literal["big", "little"]]] = {
     "AVI": (rb"\A.{4}(....)", "little"),
     "W64": (rb"\A.{16}(.{8})", "little"),
 }
+_FRAGMENT_OR_FILE = re.compile(rb"\0...moof\0\0\0\x10mfhd|" + NEXT_FILE.pattern, re.DOTALL)
+_FLV_HEADER_BYTES, _FLV_PACKET_HEAD_BYTES = 13, 11
+_FLV_PACKET = re.compile(rb"[\x08\x09\x12](...)....\0\0\0", re.DOTALL)
 _TS_SYNC, _TS_PACKET_BYTES = b"G", 188
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", re.compile(b"\x1f\x43\xb6\x75")
 
@@ -43,7 +46,7 @@ _Stretches = Iterator[int]
 """The lengths of a part's stretches, each taken from the reader before the next. A negative one is left out."""
 
 
-def parts(reader: Reader, *, live: bool) -> Iterator["Part"]:
+def parts(reader: ByteReader, *, live: bool) -> Iterator["FilePart"]:
     """Tags between them are left out."""
     while True:
         start = reader.position
@@ -53,14 +56,14 @@ def parts(reader: Reader, *, live: bool) -> Iterator["Part"]:
             reader.skip(size)
         if not reader.peek(1):
             return
-        yield (part := Part(reader, reader.position - start, live=live))
+        yield (part := FilePart(reader, reader.position - start, live=live))
         part.finish()
 
 
-class Part:
+class FilePart:
     """Reads like a file that ends where the next one begins."""
 
-    def __init__(self, reader: Reader, tagged_bytes: int, *, live: bool) -> None:
+    def __init__(self, reader: ByteReader, tagged_bytes: int, *, live: bool) -> None:
         self._reader, self._live, self._start, self.tagged_bytes = reader, live, reader.position, tagged_bytes
         self.kind = self._kind_ahead() or (signatures.frame_name(reader.peek(HEAD_BYTES)) if live else None)
         self.head = reader.peek(1, READ_BYTES)
@@ -76,6 +79,8 @@ class Part:
         """Whether it comes in pieces that each state their size, with nothing to say how many there are."""
         self.header = b""
         """What comes before the samples of a WAV or AIFF file."""
+        self.patches: dict[int, bytes] = {}
+        """What FFmpeg is to read in place of the bytes at each position."""
         self._left, self._used_at = 0, _ENDLESS
         self._order = ">" if self.head.startswith((b"FORM", b"RIFX")) else "<"
         self._stretches = self._walk()
@@ -89,9 +94,7 @@ class Part:
             if (count := next(self._stretches, None)) is None:
                 return b""
             self._left = count
-        data = self._reader.take(min(size, self._left))
-        if self.kind == "AIFF" and self.size < len(self.header):
-            data = self.header[self.size : self.size + len(data)]
+        data = patched(self._reader.take(min(size, self._left)), self.size, self.patches)
         self._left, self.size = self._left - len(data), self.size + len(data)
         return data
 
@@ -105,7 +108,7 @@ class Part:
         if self._is_overrun():
             raise AudioError("what follows its end is not audio that can be decoded; give raw audio its own stream")
 
-    def source(self) -> "Part | Excerpt":
+    def source(self) -> "FilePart | Excerpt":
         """What FFmpeg is to read. It may seek in the kinds that can have an index."""
         flows = self.kind in ("WAV", "Ogg", "FLAC", "MP3", "AAC", "AMR") or self.header
         # Given the size of a file that was written as a stream, FFmpeg would guess a length from its bit rate.
@@ -114,7 +117,7 @@ class Part:
         for count in self._stretches:
             self._reader.skip(abs(count))
         self.size = self._reader.position - self._start
-        return Excerpt(self._reader.file, self._start, self._reader.position)
+        return Excerpt(self._reader.file, self._start, self._reader.position, self.patches)
 
     def index_comes_last(self) -> bool:
         """Whether the audio comes before what is needed to decode it."""
@@ -158,7 +161,9 @@ class Part:
             case None | "AVI" | "FLV" if (self._reader.size or 0) > _MAX_SEARCHED_BYTES:
                 self.stated_bytes = self._stated_size()
                 return iter([_ENDLESS])
-            case None | "FLV":
+            case "FLV":
+                return self._flv_packets()
+            case None:
                 # Lossless codecs keep the header of the WAV file that they were given, and packets may carry tags.
                 return self._rest(HEAD_BYTES if self._start else _KEPT_HEADER_BYTES, NEXT_FILE)
         self.stated_bytes = self._stated_size()
@@ -209,7 +214,9 @@ class Part:
                 end += size + size % 2
             elif self.kind == "WAV" or b"COMM" in head:
                 # FFmpeg can be told to ignore the lengths in a WAV header, but not in an AIFF one.
-                self.header = head if self.kind == "WAV" else head[:4] + _LONGEST_AIFF + head[8:-4] + _LONGEST_AIFF
+                self.header = head
+                if self.kind == "AIFF":
+                    self.patches = {4: _LONGEST_AIFF, len(head) - 4: _LONGEST_AIFF}
                 if head.startswith(b"RF64"):
                     size = int.from_bytes(head[28:36], "little")
                 return _unless_placeholder(size)
@@ -274,7 +281,10 @@ class Part:
             if index and self._kind_ahead():
                 return
             if not _NAME.fullmatch(name):
-                break
+                if not (size := self._bytes_to_next_fragment()):
+                    break
+                # FFmpeg would stop at what is left of a destroyed box, and passes over a free one.
+                self.patches[self._reader.position - self._start] = struct.pack(">I4s", size, name := b"free")
             size = int.from_bytes(self._reader.peek(16)[8:]) if size == 1 else size
             self.stated_bytes += size
             self.is_fragmented |= name == b"moof"
@@ -284,6 +294,22 @@ class Part:
         yield from self._until(NEXT_FILE_OR_TAG)
         if self.is_fragmented and last_name != b"mfra":  # That box follows the last fragment.
             self.overwritten_bytes = self._reader.position - start
+
+    def _bytes_to_next_fragment(self) -> int:
+        """Zero if this part has none within reach."""
+        if self._live or not self.is_fragmented or len(self.patches) >= _MAX_CHUNKS:
+            return 0
+        found = _FRAGMENT_OR_FILE.search(self._reader.peek(_MAX_CHUNK_BYTES))
+        return found.start() if found and b"moof" in found[0] and found.start() >= _CHUNK_HEAD_BYTES else 0
+
+    def _flv_packets(self) -> _Stretches:
+        """A packet may carry a tag, so an MP3 file can begin only after the last of them."""
+        yield _FLV_HEADER_BYTES
+        while found := _FLV_PACKET.match(self._reader.peek(_FLV_PACKET_HEAD_BYTES)):
+            if (yield from self._until(NEXT_FILE, _FLV_PACKET_HEAD_BYTES + int.from_bytes(found[1]) + 4)):
+                return
+        if not self._kind_ahead():
+            yield from self._until(NEXT_FILE)
 
     def _segment(self) -> _Stretches:
         if self.stated_bytes:

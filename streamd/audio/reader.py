@@ -1,12 +1,13 @@
 """Bytes from a file or a pipe, with a look ahead."""
 
 import io
+from collections.abc import Mapping
 from typing import IO
 
 READ_BYTES = 65_536
 
 
-class Reader:
+class ByteReader:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.position = file, 0
         self.size = file.seek(0, io.SEEK_END) if file.seekable() else None
@@ -38,17 +39,28 @@ class Reader:
             del self._held[:count]
 
 
+def patched(data: bytes, position: int, patches: Mapping[int, bytes]) -> bytes:
+    """The bytes that were read at `position`, with each patch written over those at its own position."""
+    for start, patch in patches.items():
+        if position - len(patch) < start < position + len(data):
+            first = max(start - position, 0)
+            own = patch[max(position - start, 0) :][: len(data) - first]
+            data = data[:first] + own + data[first + len(own) :]
+    return data
+
+
 class Excerpt:
     """A stretch of a seekable file. It has no name, because FFmpeg would trust the extension."""
 
-    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
+    def __init__(self, file: IO[bytes], start: int, end: int, patches: Mapping[int, bytes] | None = None) -> None:
         self._file, self._start, self._size, self._position = file, start, end - start, 0
+        self._patches = patches or {}
 
     def read(self, size: int) -> bytes:
         if self._position >= self._size:
             return b""
         self._file.seek(self._start + self._position)
-        data = self._file.read(min(size, self._size - self._position))
+        data = patched(self._file.read(min(size, self._size - self._position)), self._position, self._patches)
         self._position += len(data)
         return data
 

@@ -55,7 +55,8 @@ _MPEG1_KBPS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
 _MPEG2_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 _MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]")
 _AAC_FRAME = re.compile(rb"\xff[\xf0\xf1\xf8\xf9]")
-_SMOOTH_STEP = 4_096  # Most steps between 16-bit samples of sound are smaller, and few of compressed audio are.
+# In 16-bit sound, and never in compressed audio, such a share of the steps between samples is under such a size.
+_SMOOTH_STEPS = ((0.5, 4_096), (0.75, 16_384))
 
 
 def container_name(head: bytes) -> str | None:
@@ -126,4 +127,5 @@ def frame_bytes(header: bytes) -> int:
 def _is_like_samples(data: bytes) -> bool:
     """A steady tone, or quiet G.711, can repeat what looks like a frame's header at just the right distance."""
     steps = np.abs(np.diff(np.frombuffer(data, "<i2", len(data) // 2).astype(np.int32)))
-    return data.count(data[:2]) > _CHAINED_FRAMES + 2 or bool(np.mean((steps > 0) & (steps < _SMOOTH_STEP)) > 0.5)
+    is_smooth = any(np.mean((steps > 0) & (steps < size)) > share for share, size in _SMOOTH_STEPS)
+    return is_smooth or data.count(data[:2]) > _CHAINED_FRAMES + 2

@@ -22,7 +22,7 @@ _FALLBACK = "using ONNX Runtime in place of the fused kernels: %s"
 
 
 @dataclass(frozen=True)
-class Choice:
+class KernelChoice:
     """`package` has the modules `program`, `contest` and `backend`, and the last has `unsupported(checkpoint)`.
 
     They are imported only when they are needed, so that a system without llvmlite still has ONNX Runtime.

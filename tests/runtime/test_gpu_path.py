@@ -23,11 +23,11 @@ from streamd.models.sherpa.model import Transducer
 from streamd.models.whisper.checkpoint import Stack
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.onnx.features import GraphFeatures
-from streamd.models.whisper.onnx.packing import groups
 from streamd.models.whisper.onnx.pages import Pages
-from streamd.models.whisper.onnx.shapes import MAX_BATCH, Shapes
+from streamd.models.whisper.onnx.shapes import Shapes
 from streamd.models.whisper.requests import PAGE_CELLS, Decode, Encode, View
 from streamd.runtime import nvidia
+from streamd.runtime.ladder import MAX_BATCH, groups
 from streamd.runtime.providers import Runtime, engine_key, misplaced
 from streamd.runtime.session import CPU, CUDA, TENSORRT, DeviceTensor, Session
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from streamd.kernels.choosing import Choice
+from streamd.kernels.choosing import KernelChoice
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.requests import ParakeetBackend
 from streamd.models.weights import Precision
@@ -29,11 +29,11 @@ def load_backend(
 
         return OnnxParakeet(checkpoint, runtime, precision, cells)
 
-    return Choice(_FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)
+    return KernelChoice(_FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)
 
 
 def describe_kernels(
     checkpoint: ParakeetCheckpoint, runtime: Runtime, precision: Precision, kernels: str, backend: ParakeetBackend
 ) -> str:
     """Which kernels `backend` runs, or why it is ONNX Runtime. The rest is what `load_backend` was given."""
-    return Choice(_FUSED, checkpoint, runtime, precision, kernels).describe(backend.name)
+    return KernelChoice(_FUSED, checkpoint, runtime, precision, kernels).describe(backend.name)

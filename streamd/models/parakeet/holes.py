@@ -12,7 +12,7 @@ from streamd.text.sentences import ends_sentence
 _TWIN_FRAMES = 4  # A word that is really said twice takes longer to begin again.
 
 
-class Hole(NamedTuple):
+class SpeechHole(NamedTuple):
     words_before: int
     start: int
     end: int
@@ -27,19 +27,19 @@ class Holes:
         self._tried = 0  # A hole that is still growing has been heard again as far as this.
         self.last_word: TokenWord | None = None  # The last that has settled in the open segment.
 
-    def find(self, words: Sequence[TokenWord], *, closes: bool) -> Hole | None:
+    def find(self, words: Sequence[TokenWord], *, closes: bool) -> SpeechHole | None:
         """The first hole among the words that follow the settled ones, or after them."""
         window, tuning, start = self._window, self._tuning, self._accounted
         for index, word in enumerate(words):
             if self._speaks(start, word.start, tuning.hole_ms):
-                return Hole(index, start, word.start)
+                return SpeechHole(index, start, word.start)
             start = max(start, self._own_end(word))
         if closes:
             least_ms = tuning.last_hole_ms if words or self.last_word else tuning.only_hole_ms
             is_hole = self._speaks(start, window.end, least_ms)
         else:
             is_hole = self._speaks(max(start, self._tried), window.end, tuning.open_hole_ms)
-        return Hole(len(words), start, window.end) if is_hole else None
+        return SpeechHole(len(words), start, window.end) if is_hole else None
 
     def settled(self, word: TokenWord) -> None:
         self.last_word = word

@@ -9,7 +9,7 @@ from streamd.models.parakeet.guiding.identifying import Identifier, Nonsense
 from streamd.models.parakeet.guiding.lexicon import Lexicon
 from streamd.models.parakeet.guiding.prompts import names_in
 from streamd.models.parakeet.guiding.slips import Letters, Slips
-from streamd.models.parakeet.guiding.terms import Terms
+from streamd.models.parakeet.guiding.terms import ParakeetTerms
 from streamd.models.parakeet.guiding.trails import as_heard, place_words, rewritten
 from streamd.models.parakeet.requests import Routine
 from streamd.models.parakeet.search import GreedySearch, Point
@@ -29,7 +29,7 @@ class Steering:
         self._search, self._knowledge, self._guidance = search, knowledge, guidance
         self._given = None if (code := language_code(guidance.language)) == "auto" else code
         self._identifier, self._nonsense = Identifier(knowledge.lexicon), Nonsense(knowledge.lexicon)
-        self._terms: Terms | None = None
+        self._terms: ParakeetTerms | None = None
         self._tentative: list[TokenWord] = []
         self.lacks_language = False
         """Whether the newest words were withheld, as speech in a language that the model does not have."""
@@ -77,7 +77,7 @@ class Steering:
         guidance, knowledge = self._guidance, self._knowledge
         if self._terms is None and (guidance.terms or guidance.prompt):
             terms = [*guidance.terms, *names_in(guidance.prompt, knowledge.lexicon, self._given or "")]
-            self._terms = Terms(list(dict.fromkeys(terms)), self._search, knowledge.pieces, knowledge.lexicon)
+            self._terms = ParakeetTerms(list(dict.fromkeys(terms)), self._search, knowledge.pieces, knowledge.lexicon)
 
     def _is_term(self, word: TokenWord) -> bool:
         return self._terms is not None and self._terms.has(word)

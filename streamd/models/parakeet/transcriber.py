@@ -6,7 +6,7 @@ from dataclasses import replace
 from streamd.audio import SAMPLE_RATE
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.parakeet.encoding import MOST_NEW_FRAMES, EncodedAudio
-from streamd.models.parakeet.holes import Hole, Holes, continuing, leading
+from streamd.models.parakeet.holes import Holes, SpeechHole, continuing, leading
 from streamd.models.parakeet.noise import NoiseGate
 from streamd.models.parakeet.requests import Routine
 from streamd.models.parakeet.search import Point, tokens_of
@@ -137,7 +137,7 @@ class ParakeetStream:
                 self._holes.tried()
         return words
 
-    def _extent(self, hole: Hole) -> tuple[int, int]:
+    def _extent(self, hole: SpeechHole) -> tuple[int, int]:
         """The frames to hear again."""
         window = self._window
         start = max(hole.start, int(window.voiced(hole.start, hole.end)[0]) - window.span(self._tuning.lead_ms))

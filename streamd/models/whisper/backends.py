@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from streamd.kernels.choosing import Choice
+from streamd.kernels.choosing import KernelChoice
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.requests import Backend, Kernels, Precision
 from streamd.models.whisper.vocabulary import Vocabulary
@@ -34,11 +34,11 @@ def load_backend(
 
         return OnnxBackend(checkpoint, vocabulary, runtime, precision, audio_cells)
 
-    return Choice(FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)
+    return KernelChoice(FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)
 
 
 def describe_kernels(
     checkpoint: Checkpoint, runtime: Runtime, precision: Precision, kernels: Kernels, backend: Backend
 ) -> str:
     """Which kernels `backend` runs, or why it is ONNX Runtime. The rest is what `load_backend` was given."""
-    return Choice(FUSED, checkpoint, runtime, precision, kernels).describe(backend.name)
+    return KernelChoice(FUSED, checkpoint, runtime, precision, kernels).describe(backend.name)

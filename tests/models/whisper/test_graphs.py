@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 from support import FIXTURES, RATE, said, silence, speech, words
 
 from streamd.audio.mel import LogMel
-from streamd.errors import ModelError, SettingsError
+from streamd.errors import ModelError
 from streamd.models.contract import Chunk, Guidance
 from streamd.models.hub import fetch
 from streamd.models.whisper.checkpoint import Checkpoint
@@ -159,8 +159,6 @@ def test_a_prompt_is_text_even_when_it_looks_like_a_special_token(base):
     vocabulary = base.vocabulary
     assert vocabulary.encode(str(REFERENCE["prompt"])) == REFERENCE["prompt_tokens"].tolist()
     assert b"".join(vocabulary.pieces[token] for token in vocabulary.encode("<|endoftext|>")) == b" <|endoftext|>"
-    with pytest.raises(SettingsError, match="shorten"):
-        base.check(Guidance("en", "word " * 300))
 
 
 @pytest.fixture

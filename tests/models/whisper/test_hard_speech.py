@@ -1,14 +1,10 @@
 """Ordinary speech, prompts and terms that mislead Whisper, each tried on the real model."""
 
-import io
 import re
-import subprocess
-import wave
 
 import numpy as np
 import pytest
-import soxr
-from support import RATE, errors, need, said, silence, speech, trimmed
+from support import RATE, errors, said, silence, speech, trimmed
 
 from streamd import Final
 from streamd.measure.replay import replay
@@ -19,14 +15,6 @@ from streamd.models.whisper.decoding import gate
 from streamd.models.whisper.tuning import MEASURED
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-
-
-def spoken(text, voice="en-us"):
-    need("espeak-ng")
-    command = ["espeak-ng", "-v", voice, "-s", "145", "--stdout", "--stdin"]
-    with wave.open(io.BytesIO(subprocess.run(command, input=text.encode(), capture_output=True).stdout)) as file:
-        samples = np.frombuffer(file.readframes(60 * file.getframerate()), np.int16) / np.float32(46_000)
-        return np.trim_zeros(soxr.resample(samples, file.getframerate(), RATE).round(3))
 
 
 @pytest.fixture
@@ -46,7 +34,7 @@ def text_of(finals):
 @pytest.mark.parametrize("pause_s", [0.4, 0.9])
 @pytest.mark.parametrize("number", ["5555 5555 5555 4444", "4000 0000 0000 0002", "1234 2899 9999 1111"])
 def test_a_card_number_keeps_its_digits(hear, number, pause_s):
-    groups = [spoken(" ".join(DIGITS[int(digit)] for digit in group)) for group in number.split()]
+    groups = [np.concatenate([trimmed(DIGITS[int(digit)], 0.005) for digit in group]) for group in number.split()]
     finals = hear(*(part for group in groups for part in (group, silence(pause_s))))
     text = re.sub("|".join(DIGITS), lambda name: str(DIGITS.index(name[0])), text_of(finals).lower())
     assert re.sub(r"\D", "", text) == number.replace(" ", "")
@@ -69,7 +57,7 @@ def test_a_prompt_in_another_language_does_not_translate(hear, live):
     prompt = "Write down what is said, with correct capitals and punctuation."
     text = text_of(hear(speech("chinese"), language="zh", live=live, prompt=prompt))
     assert not re.search("[a-z]", text)
-    assert "天气" in text
+    assert "我们一起去学校" in text
 
 
 @pytest.mark.parametrize("name", ["sentence", "before", "after", "name"])
@@ -85,12 +73,12 @@ def test_the_end_of_a_long_prompt_is_read(hear):
 
 
 def test_a_term_does_not_replace_an_ordinary_word_with_its_letters(hear):
-    for audio in speech("story")[-7 * RATE :], spoken("Plan C is to look at the net result. Give it to us."):
+    for audio in speech("story")[-7 * RATE :], speech("plan"):
         assert text_of(hear(audio, terms=("IT", "US", "WHO", "C#", "C++", ".NET"))) == text_of(hear(audio))
 
 
 def test_a_term_whose_symbol_is_said_is_written(hear):
-    assert "F#" in text_of(hear(spoken("We wrote the program in F sharp last year."), terms=("F#",)))
+    assert "F#" in text_of(hear(speech("sharp"), terms=("F#",)))
 
 
 @pytest.mark.parametrize(
@@ -104,10 +92,10 @@ def test_which_words_a_term_may_replace(loaded, term, kept, replaced):
 
 
 def test_a_chinese_term_replaces_characters_that_sound_like_it(hear):
-    audio = spoken("你好，我是张玮。今天天气很好。", "cmn-latn-pinyin")
-    assert "章玮" in text_of(hear(audio, language="zh", terms=("章玮",)))
+    audio = speech("chinese")
+    assert "钟国仁" in text_of(hear(audio, language="zh", terms=("钟国仁",)))
     plain = text_of(hear(audio, language="zh"))
-    assert "章玮" not in plain
+    assert "钟国仁" not in plain
     assert text_of(hear(audio, language="zh", terms=("北京大学", "华为", "李明"))) == plain
 
 

@@ -91,8 +91,8 @@ async def test_each_script_of_chinese_is_offered_and_written(tmp_path):
         for language in Info.from_event(await client.read_event()).asr[0].models[0].languages:
             if language.startswith("zh-"):
                 answer = await say(client, pcm(speech("chinese")), language=language)
-                written[language] = set(answer.data["text"]) & set("国气國氣")
-    assert written == {"zh-CN": set("国气"), "zh-TW": set("國氣"), "zh-HK": set("國氣")}
+                written[language] = set(answer.data["text"]) & set("学气學氣")
+    assert written == {"zh-CN": set("学气"), "zh-TW": set("學氣"), "zh-HK": set("學氣")}
 
 
 async def test_a_client_that_leaves_frees_its_stream(daemon):

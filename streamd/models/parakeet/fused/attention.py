@@ -8,7 +8,7 @@ from streamd.kernels.ops.attention import mix_tile, scale_scores, score_tile, we
 from streamd.kernels.ops.kv_cache import head_state
 from streamd.kernels.ops.phases import share
 from streamd.kernels.ops.products import tile_rows
-from streamd.models.parakeet.fused.layout import Batch, Encoder, Member
+from streamd.models.parakeet.fused.layout import Conformer, ConformerBatch, ConformerMember
 
 
 @kernel
@@ -32,7 +32,7 @@ def _score_distances(
 
 
 @kernel
-def _attend_head(thread: Thread, encoder: Encoder, member: Member, layer: int, head: int) -> None:
+def _attend_head(thread: Thread, encoder: Conformer, member: ConformerMember, layer: int, head: int) -> None:
     workspace, scratch, view, keys = thread.workspace, thread.scratch, member.seen, encoder.layers[layer].distances
     state, head_keys = head_state(workspace, view, layer, head), keys.panels * PANEL // workspace.heads
     out = workspace.mixed + member.first_row * (workspace.width + ROW_GAP) + head * workspace.head_width
@@ -55,7 +55,7 @@ def _attend_head(thread: Thread, encoder: Encoder, member: Member, layer: int, h
 
 
 @kernel
-def attend(thread: Thread, batch: Batch, encoder: Encoder, layer: int) -> None:
+def attend(thread: Thread, batch: ConformerBatch, encoder: Conformer, layer: int) -> None:
     heads = thread.workspace.heads
     for item in share(thread, batch.member_count * heads):
         _attend_head(thread, encoder, batch.members[item // heads], layer, item % heads)

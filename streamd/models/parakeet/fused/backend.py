@@ -20,8 +20,8 @@ from streamd.kernels.pool import Capacity, ThreadPool
 from streamd.kernels.rates import least_seconds, peak_rate, product_rate
 from streamd.kernels.records import Float16s, Float32s, Int16s, Int64s, Table
 from streamd.models.parakeet.checkpoint import Architecture, ParakeetCheckpoint
-from streamd.models.parakeet.fused.layout import PIECE_ROWS, SIDE, Batch, Member, Predictions
-from streamd.models.parakeet.fused.weights import Weights
+from streamd.models.parakeet.fused.layout import PIECE_ROWS, SIDE, ConformerBatch, ConformerMember, Predictions
+from streamd.models.parakeet.fused.weights import ParakeetWeights
 from streamd.models.parakeet.requests import MELS_PER_FRAME, EncodeFrames
 
 PROGRAM = "streamd.models.parakeet.fused.program"
@@ -100,7 +100,7 @@ class FusedParakeet:
             raise ValueError(f"a slot's cells must be a multiple of {LANES}, and not {cells}")
         self._sizes = sizes = checkpoint.sizes
         self.library, self._cells = library, cells
-        self.weights = Weights(checkpoint, library, cache_dir, cells)
+        self.weights = ParakeetWeights(checkpoint, library, cache_dir, cells)
         self.pool = ThreadPool(library, _capacity(sizes, cells))
         self._kv_shape = sizes.layers, sizes.heads, cells // LANES, page_words(sizes.head_width)
         self._gated_shape = sizes.layers, cells, sizes.width
@@ -196,8 +196,8 @@ class FusedParakeet:
         slot = self._slots[index] = self._slots[index] or self._new_slot()
         return slot
 
-    def _plan(self, group: _Group) -> Batch:
-        members: list[Member] = []
+    def _plan(self, group: _Group) -> ConformerBatch:
+        members: list[ConformerMember] = []
         owners: list[int] = []
         cells: list[int] = []
         ring_pages = self._cells // LANES
@@ -209,10 +209,10 @@ class FusedParakeet:
             mels[1:, 1:] = request.mels
             first, rows = request.first - first_page * LANES, request.rows
             members.append(
-                Member(len(cells), rows, Float32s(mels), int(request.has_lead), view, sees, first, slot.gated)
+                ConformerMember(len(cells), rows, Float32s(mels), int(request.has_lead), view, sees, first, slot.gated)
             )
             owners += [len(members) - 1] * rows
             cells += (frame % self._cells for frame in range(request.first, request.end))
         views = Table([member.seen for member in members])
         kv = KvBatch(views, Int64s(np.array(owners, np.int64)), Int64s(np.array(cells, np.int64)))
-        return Batch(Table(members), len(members), kv)
+        return ConformerBatch(Table(members), len(members), kv)

@@ -32,7 +32,7 @@ def _balance(weight: Floats) -> Floats:
     return balance
 
 
-class Conversion:
+class ParakeetConversion:
     """Folds into the weights whatever can be: normalisations' gains and biases, the spreading and fixed factors."""
 
     def __init__(self, checkpoint: ParakeetCheckpoint, library: Library, reach: int) -> None:

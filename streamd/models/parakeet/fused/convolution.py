@@ -7,18 +7,18 @@ from streamd.kernels.ops.phases import share
 from streamd.kernels.ops.products import multiply_tile, tile_result
 from streamd.kernels.ops.spreading import ROWS_PER_ITEM, put, take_row
 from streamd.kernels.records import Float16s
-from streamd.models.parakeet.fused.layout import Batch, Encoder, Member
+from streamd.models.parakeet.fused.layout import Conformer, ConformerBatch, ConformerMember
 
 _HALF_PANEL = PANEL // 2
 
 
 @kernel
-def _gated(thread: Thread, member: Member, layer: int, cell: int) -> Float16s:
+def _gated(thread: Thread, member: ConformerMember, layer: int, cell: int) -> Float16s:
     return member.gated + (layer * member.seen.head_pages * LANES + cell) * thread.workspace.width
 
 
 @kernel
-def gate(thread: Thread, batch: Batch, matrix: Matrix, layer: int) -> None:
+def gate(thread: Thread, batch: ConformerBatch, matrix: Matrix, layer: int) -> None:
     for panel in share(thread, matrix.panels):
         end = 0
         while end < thread.rows:
@@ -32,7 +32,7 @@ def gate(thread: Thread, batch: Batch, matrix: Matrix, layer: int) -> None:
 
 
 @kernel
-def _take_convolved_row(thread: Thread, batch: Batch, encoder: Encoder, layer: int, row: int) -> None:
+def _take_convolved_row(thread: Thread, batch: ConformerBatch, encoder: Conformer, layer: int, row: int) -> None:
     member, width, sums = batch.members[batch.kv.owners[row]], thread.workspace.width, thread.scratch.spare
     filters, mix = encoder.layers[layer].depthwise, encoder.layers[layer].mix
     earliest, so_far = member.first + row - member.first_row - encoder.taps // 2, filters.biases
@@ -48,7 +48,7 @@ def _take_convolved_row(thread: Thread, batch: Batch, encoder: Encoder, layer: i
 
 
 @kernel
-def take_convolved(thread: Thread, batch: Batch, encoder: Encoder, layer: int) -> None:
+def take_convolved(thread: Thread, batch: ConformerBatch, encoder: Conformer, layer: int) -> None:
     for item in share(thread, -(-thread.rows // ROWS_PER_ITEM)):
         for row in range(item * ROWS_PER_ITEM, min(thread.rows, (item + 1) * ROWS_PER_ITEM)):
             _take_convolved_row(thread, batch, encoder, layer, row)

@@ -34,7 +34,7 @@ class FeedForward(Record):
     contract: Linear
 
 
-class Layer(Record):
+class ConformerLayer(Record):
     before: FeedForward
     project: Linear  # To queries with their bias for content, keys and values.
     distances: Matrix  # For each head, the keys of the distances from `reach` down. Its biases are the queries' rest.
@@ -47,9 +47,9 @@ class Layer(Record):
     shifts: Float32s
 
 
-class Encoder(Record):
+class Conformer(Record):
     subsampling: Subsampling
-    layers: Table[Layer]
+    layers: Table[ConformerLayer]
     depth: int
     taps: int
     reach: int
@@ -64,7 +64,7 @@ class Predictor(Record):
     output: Linear
 
 
-class Member(Record):
+class ConformerMember(Record):
     """One stream's part of a batch. Its frames are counted from the start of the first page of its view."""
 
     first_row: int
@@ -77,8 +77,8 @@ class Member(Record):
     gated: Float16s  # [layers, cells, width]: the inputs of the convolutions along time.
 
 
-class Batch(Record):
-    members: Table[Member]
+class ConformerBatch(Record):
+    members: Table[ConformerMember]
     member_count: int
     kv: KvBatch
 

@@ -19,7 +19,14 @@ from streamd.kernels.ops.spreading import (
 from streamd.kernels.records import Float32s
 from streamd.models.parakeet.fused.attention import attend
 from streamd.models.parakeet.fused.convolution import gate, take_convolved
-from streamd.models.parakeet.fused.layout import Batch, Encoder, FeedForward, Layer, Predictions, Predictor
+from streamd.models.parakeet.fused.layout import (
+    Conformer,
+    ConformerBatch,
+    ConformerLayer,
+    FeedForward,
+    Predictions,
+    Predictor,
+)
 from streamd.models.parakeet.fused.subsampling import relu, subsample
 
 _expand = expand_with(silu)
@@ -34,7 +41,7 @@ def _feed_forward(thread: Thread, module: FeedForward) -> None:
 
 
 @kernel
-def _close(thread: Thread, layer: Layer, following: Linear) -> None:
+def _close(thread: Thread, layer: ConformerLayer, following: Linear) -> None:
     """Normalise the residual stream itself, and take its rows for the next layer."""
     width = thread.workspace.width
     for item in share(thread, -(-thread.rows // ROWS_PER_ITEM)):
@@ -49,7 +56,7 @@ def _close(thread: Thread, layer: Layer, following: Linear) -> None:
 
 
 @entry
-def encode(thread: Thread, batch: Batch, encoder: Encoder, out: Float32s) -> None:
+def encode(thread: Thread, batch: ConformerBatch, encoder: Conformer, out: Float32s) -> None:
     subsample(thread, batch, encoder.subsampling)
     take_normalised(thread, encoder.layers[0].before.expand)
     for index in range(encoder.depth):
@@ -86,7 +93,7 @@ def _only_sum(thread: Thread, linear: Linear) -> None:
 
 
 @entry
-def only_multiply(thread: Thread, encoder: Encoder) -> None:
+def only_multiply(thread: Thread, encoder: Conformer) -> None:
     """The layers' products with nothing around them, for timing."""
     for index in range(encoder.depth):
         layer = encoder.layers[index]
@@ -102,7 +109,7 @@ def only_multiply(thread: Thread, encoder: Encoder) -> None:
 
 
 @entry
-def only_attend(thread: Thread, batch: Batch, encoder: Encoder) -> None:
+def only_attend(thread: Thread, batch: ConformerBatch, encoder: Conformer) -> None:
     """The layers' attention with nothing around it, for timing."""
     for index in range(encoder.depth):
         attend(thread, batch, encoder, index)

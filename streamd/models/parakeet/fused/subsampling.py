@@ -7,7 +7,16 @@ from streamd.kernels.ops.phases import share
 from streamd.kernels.ops.products import product, product_with
 from streamd.kernels.ops.spreading import put, take, take_row
 from streamd.kernels.records import Float32s
-from streamd.models.parakeet.fused.layout import FLAT, IMAGE, PIECE_ROWS, SIDE, Batch, Filters, Member, Subsampling
+from streamd.models.parakeet.fused.layout import (
+    FLAT,
+    IMAGE,
+    PIECE_ROWS,
+    SIDE,
+    ConformerBatch,
+    ConformerMember,
+    Filters,
+    Subsampling,
+)
 
 
 @kernel
@@ -59,7 +68,7 @@ def _take_line(
 
 
 @kernel
-def _subsample_piece(thread: Thread, stages: Subsampling, member: Member, start: int, rows: int) -> None:
+def _subsample_piece(thread: Thread, stages: Subsampling, member: ConformerMember, start: int, rows: int) -> None:
     """Line n of each image comes from the lines 2n - 1 to 2n + 1 of the one before, whose line -1 is padding."""
     buffers, channels, bins, frame = thread.workspace.buffers, stages.channels, stages.mel_bins, member.lead + start
     padded, first_image = int(frame == 0), thread.scratch.spare
@@ -80,7 +89,7 @@ def _subsample_piece(thread: Thread, stages: Subsampling, member: Member, start:
 
 
 @kernel
-def subsample(thread: Thread, batch: Batch, stages: Subsampling) -> None:
+def subsample(thread: Thread, batch: ConformerBatch, stages: Subsampling) -> None:
     workspace = thread.workspace
     for index in range(batch.member_count):
         member = batch.members[index]

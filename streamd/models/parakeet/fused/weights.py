@@ -6,8 +6,8 @@ from streamd.kernels.library import Library
 from streamd.kernels.records import Float16s, Float32s, Table
 from streamd.kernels.weight_file import WeightFile
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
-from streamd.models.parakeet.fused.conversion import Conversion
-from streamd.models.parakeet.fused.layout import Encoder, FeedForward, Filters, Layer, Predictor, Subsampling
+from streamd.models.parakeet.fused.conversion import ParakeetConversion
+from streamd.models.parakeet.fused.layout import Conformer, ConformerLayer, FeedForward, Filters, Predictor, Subsampling
 from streamd.runtime.cache import fingerprint
 
 VERSION = 2
@@ -16,13 +16,13 @@ VERSION = 2
 _REACH_STEP = 512  # Rings of up to this many cells share one file.
 
 
-class Weights:
+class ParakeetWeights:
     def __init__(self, checkpoint: ParakeetCheckpoint, library: Library, cache_dir: Path, cells: int) -> None:
         sizes, reach = checkpoint.sizes, cells + -cells % _REACH_STEP
 
-        def convert() -> Conversion:
+        def convert() -> ParakeetConversion:
             checkpoint.verify()
-            return Conversion(checkpoint, library, reach)
+            return ParakeetConversion(checkpoint, library, reach)
 
         key = fingerprint(VERSION, checkpoint.identity(), reach)
         self.file = file = WeightFile(cache_dir / f"parakeet-fused-{key}", convert)
@@ -37,7 +37,7 @@ class Weights:
             output=file.linear("subsampling.output"),
         )
         layers = Table([self._layer(index) for index in range(sizes.layers)])
-        self.encoder = Encoder(subsampling, layers, sizes.layers, sizes.taps, reach, file.linear("encoder.output"))
+        self.encoder = Conformer(subsampling, layers, sizes.layers, sizes.taps, reach, file.linear("encoder.output"))
         self.predictor = Predictor(
             width=sizes.decoder_width,
             embeddings=Float16s(file.array("embeddings")),
@@ -50,9 +50,9 @@ class Weights:
     def _filters(self, name: object) -> Filters:
         return Filters(Float32s(self.file.array(f"{name}.taps")), Float32s(self.file.array(f"{name}.biases")))
 
-    def _layer(self, index: int) -> Layer:
+    def _layer(self, index: int) -> ConformerLayer:
         linear = self.file.linear
-        return Layer(
+        return ConformerLayer(
             before=FeedForward(linear(f"{index}.expand1"), linear(f"{index}.contract1")),
             project=linear(f"{index}.project"),
             distances=self.file.matrix(f"{index}.distances", bits=16),

@@ -49,7 +49,7 @@ def _parts(span: Sequence[Placed]) -> tuple[str, str, str]:
     return found[1], found[2], found[3]
 
 
-class Terms:
+class ParakeetTerms:
     """One stream's terms. Making this takes some milliseconds, so it is left to a step."""
 
     def __init__(self, terms: Sequence[str], search: GreedySearch, pieces: Pieces, lexicon: Lexicon) -> None:

@@ -14,7 +14,7 @@ from streamd.models.parakeet.onnx import graphs
 from streamd.models.parakeet.onnx.layers import pool_dtype
 from streamd.models.parakeet.onnx.packing import Packed, pack
 from streamd.models.parakeet.onnx.rings import Rings
-from streamd.models.parakeet.onnx.shapes import Shape, Shapes
+from streamd.models.parakeet.onnx.shapes import ParakeetShapes, Shape
 from streamd.models.parakeet.requests import EncodeFrames
 from streamd.models.weights import Precision
 from streamd.runtime.cache import built_folder, fingerprint
@@ -46,12 +46,12 @@ class OnnxParakeet:
         self._runtime, self._replay = runtime, runtime.fixed_shapes
         self.rings = Rings(checkpoint.sizes, cells, pool_dtype(precision), runtime)
         self.slot_bytes, self.max_batch = self.rings.slot_bytes, MAX_BATCH if runtime.on_gpu else _CPU_BATCH
-        self.shapes = Shapes()
+        self.shapes = ParakeetShapes()
         if runtime.fixed_shapes:
             weight_bytes = sum(path.stat().st_size for path in folder.glob("*.weights"))
             work_bytes = int((runtime.memory_bytes - weight_bytes) * _WORK_SHARE)
             number_bytes, boxed = np.dtype(self.rings.dtype).itemsize, runtime.provider == "tensorrt"
-            self.shapes = Shapes.fixed(checkpoint.sizes, cells, number_bytes, work_bytes, boxed=boxed)
+            self.shapes = ParakeetShapes.fixed(checkpoint.sizes, cells, number_bytes, work_bytes, boxed=boxed)
         self._encoder = runtime.encoder(folder / "encoder.onnx", self.profile() if runtime.fixed_shapes else {})
         self._store, self._predictor, self._joiner = (
             runtime.session(name, folder / f"{name}.onnx", captured=True) for name in ("store", "predictor", "joiner")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.models.parakeet.onnx.layers import Layers
+from streamd.models.parakeet.onnx.layers import ConformerLayers
 from streamd.models.parakeet.onnx.rings import PARTS, pool_name
 from streamd.runtime.graph import ints
 
@@ -30,13 +30,13 @@ class _View(NamedTuple):
     real_rows: str
 
 
-def _patches(g: Layers, image: str) -> list[str]:
+def _patches(g: ConformerLayers, image: str) -> list[str]:
     """Of [batch, time, bins, channels]. Time needs no padding, as the mels begin before the first row."""
     image, window = g("Pad", image, ints(0, 0, 1, 0, 0, 0, 1, 0)), (_SUBSAMPLING_TAPS, _SUBSAMPLING_STRIDE)
     return [patch for strip in g.shifts(image, 1, *window) for patch in g.shifts(strip, 2, *window)]
 
 
-def _subsample(g: Layers) -> str:
+def _subsample(g: ConformerLayers) -> str:
     name = "encoder.subsampling.layers"
     mels = g.cast(g.input("mels", np.float32, ["batch", "mels", g.sizes.mel_bins]), g.dtype)
     real = g.cast(g("Unsqueeze", g.input("real_mels", np.float32, ["batch", "mels"]), ints(2, 3)), g.dtype)
@@ -51,7 +51,7 @@ def _subsample(g: Layers) -> str:
     return g.float_linear(g("Reshape", image, ints(0, 0, -1)), *g.checkpoint.subsampling_output())
 
 
-def _view(g: Layers) -> _View:
+def _view(g: ConformerLayers) -> _View:
     blocks = np.arange(PARTS * g.sizes.heads).reshape(PARTS, -1)
     past = g("Mul", g.input("past", np.int64, ["batch", "past"]), np.int64(blocks.size))
     recent = g("Mul", g.input("recent", np.int64, ["batch", g.sizes.taps // 2]), np.int64(blocks.size))
@@ -70,14 +70,14 @@ def _view(g: Layers) -> _View:
     )
 
 
-def _feed_forward(g: Layers, x: str, layer: str, which: int) -> str:
+def _feed_forward(g: ConformerLayers, x: str, layer: str, which: int) -> str:
     name = f"{layer}.feed_forward{which}"
     hidden = g.normed_linear(x, f"{layer}.norm_feed_forward{which}", *g.checkpoint.linear(f"{name}.linear1"))
     weight, bias = (each * np.float32(0.5) for each in g.checkpoint.linear(f"{name}.linear2"))
     return g.add_linear(x, g.silu(hidden), weight, bias)
 
 
-def _scores_by_distance(g: Layers, queries: str, index: int, view: _View, cells: int) -> str:
+def _scores_by_distance(g: ConformerLayers, queries: str, index: int, view: _View, cells: int) -> str:
     """The batch shares one product, of all its rows with all its distances, and each pair picks its score from that."""
     heads, width = g.sizes.heads, g.sizes.head_width
     table = g.checkpoint.distance_keys(index, cells - 1).reshape(-1, heads, width).transpose(1, 0, 2)
@@ -86,7 +86,7 @@ def _scores_by_distance(g: Layers, queries: str, index: int, view: _View, cells:
     return g("Gather", g("Reshape", scores, ints(heads, -1)), view.places, axis=1)
 
 
-def _attend(g: Layers, x: str, index: int, view: _View, cells: int) -> tuple[str, list[str]]:
+def _attend(g: ConformerLayers, x: str, index: int, view: _View, cells: int) -> tuple[str, list[str]]:
     """Also returns the rows' keys and values. Within, tensors are [heads, batch, rows, head width]."""
     layer, sizes = f"encoder.layers.{index}", g.sizes
     name, scale = f"{layer}.self_attn", np.float32(sizes.head_width**-0.5)
@@ -112,7 +112,7 @@ def _attend(g: Layers, x: str, index: int, view: _View, cells: int) -> tuple[str
     return g.add_linear(x, mixed, *g.checkpoint.linear(f"{name}.o_proj")), projected[1:]
 
 
-def _convolve(g: Layers, x: str, index: int, view: _View) -> tuple[str, str]:
+def _convolve(g: ConformerLayers, x: str, index: int, view: _View) -> tuple[str, str]:
     """Also returns what the convolution along time read from the rows."""
     layer, taps = f"encoder.layers.{index}", g.sizes.taps
     both = g.normed_linear(x, f"{layer}.norm_conv", *g.checkpoint.linear(f"{layer}.conv.pointwise_conv1"))
@@ -124,7 +124,7 @@ def _convolve(g: Layers, x: str, index: int, view: _View) -> tuple[str, str]:
     return g.add_linear(x, hidden, *g.checkpoint.linear(f"{layer}.conv.pointwise_conv2")), own
 
 
-def build_encoder(g: Layers, cells: int) -> None:
+def build_encoder(g: ConformerLayers, cells: int) -> None:
     x, view, sizes = _subsample(g), _view(g), g.sizes
     for index in range(sizes.layers):
         layer = f"encoder.layers.{index}"
@@ -139,7 +139,7 @@ def build_encoder(g: Layers, cells: int) -> None:
     g.save()
 
 
-def build_store(g: Layers) -> None:
+def build_store(g: ConformerLayers) -> None:
     """Bind each output to its pool, and nothing is copied."""
     sizes, blocks = g.sizes, PARTS * g.sizes.heads
     first = g("Mul", g("Unsqueeze", g.input("cells", np.int64, ["batch", "rows"]), ints(2, 3)), np.int64(blocks))

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.onnx.encoder import build_encoder, build_store
-from streamd.models.parakeet.onnx.layers import Layers
+from streamd.models.parakeet.onnx.layers import ConformerLayers
 from streamd.models.weights import Precision
 from streamd.runtime.graph import ints
 
@@ -15,14 +15,14 @@ VERSION = 2
 
 
 def build_graphs(folder: Path, checkpoint: ParakeetCheckpoint, precision: Precision, cells: int) -> None:
-    build_encoder(Layers(folder / "encoder.onnx", checkpoint, precision), cells)
-    build_store(Layers(folder / "store.onnx", checkpoint, precision))
+    build_encoder(ConformerLayers(folder / "encoder.onnx", checkpoint, precision), cells)
+    build_store(ConformerLayers(folder / "store.onnx", checkpoint, precision))
     # The predictor would carry its errors from token to token, and half precision would round the logits.
-    _predictor(Layers(folder / "predictor.onnx", checkpoint, "float32"))
-    _joiner(Layers(folder / "joiner.onnx", checkpoint, "float32" if precision == "float16" else precision))
+    _predictor(ConformerLayers(folder / "predictor.onnx", checkpoint, "float32"))
+    _joiner(ConformerLayers(folder / "joiner.onnx", checkpoint, "float32" if precision == "float16" else precision))
 
 
-def _predictor(g: Layers) -> None:
+def _predictor(g: ConformerLayers) -> None:
     layers, width = g.sizes.decoder_layers, g.sizes.decoder_width
     x = g("Gather", g.checkpoint["decoder.embedding.weight"], g.input("tokens", np.int64, ["rows"]))
     before, after = g.split(g("Flatten", g.input("states", np.float32, ["rows", layers, 2, width])), 2 * layers), []
@@ -38,7 +38,7 @@ def _predictor(g: Layers) -> None:
     g.save()
 
 
-def _joiner(g: Layers) -> None:
+def _joiner(g: ConformerLayers) -> None:
     frames, predicted = (g.input(name, np.float32, ["rows", g.sizes.decoder_width]) for name in ("frames", "predicted"))
     logits = g.linear(g("Relu", g("Add", frames, predicted)), *g.checkpoint.linear("joint.head"))
     g.output("logits", logits, np.float32, ["rows", g.sizes.logits])

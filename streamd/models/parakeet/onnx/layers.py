@@ -30,7 +30,7 @@ def _hadamard(size: int) -> Floats:
     return np.asarray(signs * matrix / math.sqrt(size), np.float32)
 
 
-class Layers(Graph):
+class ConformerLayers(Graph):
     """A graph that knows a checkpoint. Activations have their channels last.
 
     The residual stream is always float32. In the first layer it is in the thousands, and grows with the features.

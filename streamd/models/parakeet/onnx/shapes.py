@@ -33,13 +33,15 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shapes:
+class ParakeetShapes:
     encoder: Ladder = field(default_factory=Ladder)
     past: Sizes = field(default_factory=Sizes)
     decoder: Sizes = field(default_factory=Sizes)
 
     @classmethod
-    def fixed(cls, sizes: Architecture, cells: int, number_bytes: int, work_bytes: int, *, boxed: bool) -> "Shapes":
+    def fixed(
+        cls, sizes: Architecture, cells: int, number_bytes: int, work_bytes: int, *, boxed: bool
+    ) -> "ParakeetShapes":
         """TensorRT's shapes are `boxed`: it takes the memory for its largest batch with its longest rows."""
         image = 2 * sizes.mel_bins * sizes.channels  # What the first convolution makes of one frame.
 

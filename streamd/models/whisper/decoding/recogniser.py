@@ -18,6 +18,7 @@ from streamd.models.whisper.requests import Decode, Prediction, Routine
 from streamd.models.whisper.tuning import SECOND, Tuning
 from streamd.models.whisper.vocabulary import Task, Vocabulary
 from streamd.models.whisper.window import PaddedWindow
+from streamd.text.letters import letters_of
 
 _OWN_WINDOW_S = 1.0  # This much speech in what seems a new language is heard without the speech before it.
 _PHRASE = SECOND  # In positions that the voice detector took for speech.
@@ -25,6 +26,7 @@ _AUDITION_TOKENS = 24
 # A new language is turned down if its words' mean log probability is this far below the usual one's.
 _CLEARLY_WORSE = 0.25
 _UNLIKE = 0.5  # Two hearings that share less than this of their letters are not spellings of the same words.
+_COPIED_LETTERS = 10  # A shorter stretch of the prompt may be a name that it has rightly brought out.
 
 
 @dataclass
@@ -90,12 +92,16 @@ class Recogniser:
             self.no_speech_probability = float((yield from self.probe(recovery.since)).no_speech_probability)
         return split_words(tokens)
 
-    def hear_until(self, end: int) -> Routine[None]:
-        """Settle the words of a fresh window as if its audio stopped at `end`, and go on from there."""
+    def hear_until(self, end: int, *, keeps_rest: bool = False) -> Routine[None]:
+        """Settle the words of a fresh window as if its audio stopped at `end`, and go on from there.
+
+        With `keeps_rest`, go on from any speech that the words stopped short of.
+        """
         with self.window.cut_at(end):
             words = yield from self.hear(closes=True)
             self.settle(words, len(words))
-        self.begin(end, forget=False)
+            rest = self.recovery.find_loss([], closes=True, has_context=True) if keeps_rest and words else None
+        self.begin(rest.start if rest else end, forget=False)
 
     def settle(self, words: list[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words, and return the rest."""
@@ -162,8 +168,12 @@ class Recogniser:
         prompt, text.prompt = text.prompt, []
         text.note_cached(0)
         plain, first = yield from self._decode(prompted.closes, prompted.found)
-        likeness = Levenshtein.normalized_similarity(TokenWord(plain.found).letters, TokenWord(prompted.found).letters)
-        if likeness < _UNLIKE and plain.fluency > prompted.fluency - _CLEARLY_WORSE:
+        written = TokenWord(prompted.found).letters
+        # A copy of the prompt is fluent, whatever was said.
+        read = b"".join(self.vocabulary.pieces[token] for token in prompt).decode(errors="ignore")
+        is_copy = len(written) >= _COPIED_LETTERS and written in letters_of(read)
+        is_unlike = Levenshtein.normalized_similarity(TokenWord(plain.found).letters, written) < _UNLIKE
+        if is_unlike and (is_copy or plain.fluency > prompted.fluency - _CLEARLY_WORSE):
             return plain, first
         text.prompt = prompt
         text.note_cached(0)

@@ -31,6 +31,6 @@ def follow_speakers(recogniser: Recogniser, closes: bool) -> Routine[bool]:
             )
         if language.judge.doubts(code, (yield from recogniser.probe(pause)).language_probabilities):
             recogniser.restart(window.start, kept=len(recogniser.text.settled))
-            yield from recogniser.hear_until(pause)
+            yield from recogniser.hear_until(pause, keeps_rest=True)
             encoded = False
     return encoded

@@ -11,12 +11,13 @@ import numpy as np
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.onnx import graphs
 from streamd.models.whisper.onnx.layers import pool_dtype
-from streamd.models.whisper.onnx.packing import decoder_inputs, encoder_inputs, groups
+from streamd.models.whisper.onnx.packing import decoder_inputs, encoder_inputs
 from streamd.models.whisper.onnx.pages import SPARE_PAGE, Pages
-from streamd.models.whisper.onnx.shapes import MAX_BATCH, Shapes
+from streamd.models.whisper.onnx.shapes import Shapes
 from streamd.models.whisper.requests import PAGE_CELLS, STEM_FRAMES, Decode, Encode, Precision, Prediction, View
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.runtime.cache import built_folder, fingerprint
+from streamd.runtime.ladder import MAX_BATCH, groups
 from streamd.runtime.picking import Picker
 from streamd.runtime.providers import Range, Runtime
 

@@ -1,37 +1,14 @@
-"""Groups requests into batches, and lays each batch out as a graph's inputs."""
+"""Lays a batch of requests out as a graph's inputs."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
 from streamd.audio import Floats
 from streamd.models.whisper.onnx.pages import EMPTY_PAGE, SPARE_PAGE, Pages
-from streamd.models.whisper.onnx.shapes import Ladder, Shapes
+from streamd.models.whisper.onnx.shapes import Shapes
 from streamd.models.whisper.requests import MASKED, PAGE_CELLS, Decode, Encode, Ints, View, pages_for
 from streamd.runtime.tensors import Array
-
-Request = TypeVar("Request", Encode, Decode)
-
-_CPU_ROWS = 320  # a larger batch is no faster, and its working memory would stay with the process
-
-# One more call costs about as much as this many rows of padding.
-_CPU_CALL_ROWS = 6
-_GPU_CALL_ROWS = 512
-
-
-def groups(requests: Sequence[tuple[int, Request]], ladder: Ladder) -> Iterator[list[tuple[int, Request]]]:
-    """Split requests, each with its stream's slot, into groups that are worth running as one."""
-    waiting = sorted(requests, key=lambda entry: -entry[1].rows)
-    while waiting:
-        rows = ladder.rows.fit(waiting[0][1].rows)
-        most, call_rows = (ladder.most(rows), _GPU_CALL_ROWS) if ladder.batches else (_CPU_ROWS // rows, _CPU_CALL_ROWS)
-        padding = np.cumsum([rows - ladder.rows.fit(request.rows) for _, request in waiting[: max(most, 1)]])
-        count = int(np.searchsorted(padding, call_rows, "right"))
-        # The places that would be padding anyway are free.
-        count, _ = ladder.fit(count, rows)
-        yield waiting[:count]
-        waiting = waiting[count:]
 
 
 def _views(views: Sequence[tuple[int, View]], size: int, shapes: Shapes, pages: Pages) -> tuple[Ints, Floats]:

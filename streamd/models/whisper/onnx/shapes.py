@@ -1,15 +1,12 @@
 """The shapes that batches are padded to: none on a CPU, and on a GPU a few fixed ones that fit its memory."""
 
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.requests import pages_for
+from streamd.runtime.ladder import Ladder
 from streamd.runtime.sizes import Sizes
 
-MAX_BATCH = 128
-
-_BATCHES = (1, 4, 8, 16, 32, 64, MAX_BATCH)
 _ENCODER_ROWS = (64, 160, 320, 512)
 _DECODER_ROWS = (8, 24, 96)
 _AUDIO_PAGES = (24, 40)
@@ -24,34 +21,6 @@ _ROW_COPIES = 4
 _SCORE_COPIES = 3
 _PAST_COPIES = 8
 _LOGIT_BYTES = 24  # for each token of the vocabulary in a scored row, over all the tensors that hold it
-
-
-@dataclass(frozen=True)
-class Ladder:
-    """One graph's numbers of rows, and the batches that each may come in. Longer rows come in smaller batches."""
-
-    rows: Sizes = field(default_factory=Sizes)
-    batches: Mapping[int, Sizes] = field(default_factory=dict)
-
-    def fit(self, count: int, rows: int) -> tuple[int, int]:
-        rows = self.rows.fit(rows)
-        return self.batches[rows].fit(count) if self.batches else count, rows
-
-    def most(self, rows: int) -> int:
-        """The largest batch."""
-        return self.batches[self.rows.fit(rows)].allowed[-1]
-
-    def needed_for(self, slots: int) -> list[tuple[int, int]]:
-        """Each batch and rows that so many streams can bring about, largest first."""
-        shapes = [(count, rows) for rows, batches in self.batches.items() for count in batches.needed_for(slots)]
-        return sorted(shapes, key=lambda shape: (shape[0] * shape[1], shape[1]), reverse=True)
-
-
-def _ladder(rows: Sizes, fits: Callable[[int, int], bool]) -> Ladder:
-    def batches(size: int) -> Iterator[int]:
-        return (count for count in _BATCHES if count == 1 or fits(count, size))
-
-    return Ladder(rows, {size: Sizes(tuple(batches(size))) for size in rows.allowed})
 
 
 @dataclass(frozen=True)
@@ -85,8 +54,8 @@ class Shapes:
             return count * rows <= _FULL_DECODER_ROWS and count * stream_bytes <= work_bytes // 2
 
         return cls(
-            _ladder(Sizes.up_to(audio_cells, *_ENCODER_ROWS), encoder_fits),
-            _ladder(Sizes.up_to(decoder.positions, *_DECODER_ROWS), decoder_fits),
+            Ladder.fitting(Sizes.up_to(audio_cells, *_ENCODER_ROWS), encoder_fits),
+            Ladder.fitting(Sizes.up_to(decoder.positions, *_DECODER_ROWS), decoder_fits),
             Sizes.up_to(pages_for(audio_cells), *_AUDIO_PAGES),
             Sizes.up_to(pages_for(decoder.positions), *_TOKEN_PAGES),
         )

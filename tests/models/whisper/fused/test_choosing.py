@@ -12,7 +12,7 @@ from streamd.engine.loading import load
 from streamd.engine.self_test import Proof
 from streamd.errors import ModelError, SettingsError
 from streamd.kernels import library, processor
-from streamd.kernels.choosing import Choice
+from streamd.kernels.choosing import KernelChoice
 from streamd.kernels.targets import ARM_DOT, AVX2, AVX512_VNNI, AVX_VNNI
 from streamd.models.whisper.backends import FUSED, describe_kernels, load_backend
 from streamd.models.whisper.fused.backend import PROGRAM
@@ -23,14 +23,14 @@ from streamd.runtime.providers import Runtime
 def test_fused_takes_the_best_instructions_that_the_processor_has(random_whisper, monkeypatch, target):
     checkpoint, _ = random_whisper(0)
     monkeypatch.setattr(processor, "cpu_features", lambda: set(target.features if target else ("sse4.2", "avx")))
-    chosen = Choice(FUSED, checkpoint, Runtime("cpu", 1, checkpoint.folder), "int8", "fused").target()
+    chosen = KernelChoice(FUSED, checkpoint, Runtime("cpu", 1, checkpoint.folder), "int8", "fused").target()
     assert chosen == target if target else isinstance(chosen, str)
 
 
 def test_auto_takes_the_kernels_that_win_their_trial(random_whisper, best, cache_dir):
     arguments = random_whisper(0)[0], Runtime("cpu", 1, cache_dir), "int8"
-    assert Choice(FUSED, *arguments, "auto").target() == best.target
-    assert Choice(FUSED, *arguments, "onnx").target() == "kernels is set to onnx"
+    assert KernelChoice(FUSED, *arguments, "auto").target() == best.target
+    assert KernelChoice(FUSED, *arguments, "onnx").target() == "kernels is set to onnx"
 
 
 @pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="it names x86 processors")
