@@ -76,6 +76,10 @@ def need(thing):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {thing}")
 
 
+def fails_because(cause):
+    return pytest.mark.xfail(reason=cause, raises=AssertionError, strict=True)
+
+
 def converted(name, options):
     need("ffmpeg")
     return subprocess.check_output(["ffmpeg", "-v", "error", "-i", ITEMS[name].audio, *options.split(), "-"])

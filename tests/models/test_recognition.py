@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import RATE, errors, need, said, silence, speech, transcript, trimmed, words
+from support import RATE, errors, fails_because, need, said, silence, speech, transcript, trimmed, words
 
 from streamd.engine.loading import load
 from streamd.errors import SettingsError
@@ -33,10 +33,6 @@ def hear(request, loaded, settings):
 
     run.is_live = request.param
     return run
-
-
-def fails_because(cause):
-    return pytest.mark.xfail(reason=cause, raises=AssertionError, strict=True)
 
 
 def finals(messages):

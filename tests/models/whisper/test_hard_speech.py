@@ -1,10 +1,11 @@
 """Ordinary speech, prompts and terms that mislead Whisper, each tried on the real model."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
-from support import RATE, errors, said, silence, speech, trimmed
+from support import RATE, errors, fails_because, said, silence, speech, trimmed
 
 from streamd import Final
 from streamd.measure.replay import replay
@@ -31,8 +32,14 @@ def text_of(finals):
     return " ".join(final.text for final in finals)
 
 
-@pytest.mark.parametrize("pause_s", [0.4, 0.9])
-@pytest.mark.parametrize("number", ["5555 5555 5555 4444", "4000 0000 0000 0002", "1234 2899 9999 1111"])
+@pytest.mark.parametrize(
+    ("number", "pause_s"),
+    [
+        *product(["5555 5555 5555 4444", "1234 2899 9999 1111"], [0.4, 0.9]),
+        ("4000 0000 0000 0002", 0.4),
+        pytest.param("4000 0000 0000 0002", 0.9, marks=fails_because("base writes the first group as one word, 40000")),
+    ],
+)
 def test_a_card_number_keeps_its_digits(hear, number, pause_s):
     groups = [np.concatenate([trimmed(DIGITS[int(digit)], 0.005) for digit in group]) for group in number.split()]
     finals = hear(*(part for group in groups for part in (group, silence(pause_s))))

@@ -62,7 +62,11 @@ class Transcriber:
         words = yield from recogniser.hear(closes, encoded=encoded)
         if self._recoveries and self._doubts_a_sequel and may_miscount(self._text.last_word, words):
             recogniser.begin(recovery.doubt_from, forget=True)
-            words = yield from recogniser.hear(closes, gated=not is_number(words[0]))
+            alone = yield from recogniser.hear(closes, gated=not is_number(words[0]))
+            if all(map(is_number, words)) and not any(map(is_number, alone)):
+                self._text.note_cached(0)  # Only the digits before them showed that these words were digits too.
+            else:
+                words = alone
         for _ in range(self._recoveries):
             loss = self._find_loss(words, closes)
             if loss is None:
