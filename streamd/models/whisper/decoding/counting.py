@@ -33,11 +33,11 @@ def next_group(words: Sequence[TokenWord], window: Window) -> Loss | None:
 
 
 def may_miscount(last: TokenWord | None, words: Sequence[TokenWord]) -> bool:
-    """Whether the words after a pause go on with a number, repeat one word, or have it twice for the same audio."""
+    """Whether the words after a pause go on with a number, repeat one digit, or have it twice for the same audio."""
     spoken = [word for word in (last, *words) if word and word.letters]
     if last and len(spoken) > 1 and is_number(last) and is_number(spoken[1]):
         return True
-    if _has_run(spoken):
+    if _has_run([word for word in spoken if is_number(word)]):
         return True
     return any(
         word.letters == following.letters and following.start - word.start <= _SAME_PLACE

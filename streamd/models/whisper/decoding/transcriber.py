@@ -62,11 +62,7 @@ class Transcriber:
         words = yield from recogniser.hear(closes, encoded=encoded)
         if self._recoveries and self._doubts_a_sequel and may_miscount(self._text.last_word, words):
             recogniser.begin(recovery.doubt_from, forget=True)
-            alone = yield from recogniser.hear(closes, gated=not is_number(words[0]))
-            if all(map(is_number, words)) and not any(map(is_number, alone)):
-                self._text.note_cached(0)  # Only the digits before them showed that these words were digits too.
-            else:
-                words = alone
+            words = self._keeping_digits(words, (yield from recogniser.hear(closes, gated=not is_number(words[0]))))
         for _ in range(self._recoveries):
             loss = self._find_loss(words, closes)
             if loss is None:
@@ -75,7 +71,8 @@ class Transcriber:
             recogniser.begin(loss.start, forget=True)
             if loss.end is not None:
                 yield from recogniser.hear_until(loss.end)
-            words = yield from recogniser.hear(closes)
+            heard = words[loss.words_before :] if loss.end is None else []
+            words = self._keeping_digits(heard, (yield from recogniser.hear(closes)))
         self._check_language(words)
         # A lone word is hard to believe as the sequel of other speech, and easy on its own.
         is_wordless = closes and not words and self._doubts_a_sequel
@@ -85,6 +82,13 @@ class Transcriber:
             if not gate.is_credible_again(words):
                 return []
         return words
+
+    def _keeping_digits(self, heard: list[TokenWord], again: list[TokenWord]) -> list[TokenWord]:
+        """The second hearing, unless it has lost a group that only the digits before it showed to be digits too."""
+        if not heard or not all(map(is_number, heard)) or any(map(is_number, again)):
+            return again
+        self._text.note_cached(0)
+        return heard
 
     def _find_loss(self, words: list[TokenWord], closes: bool) -> Loss | None:
         text, language = self._text, self.recogniser.language
