@@ -1,8 +1,5 @@
 """How fast one core multiplies: on registers alone, and in a real product."""
 
-import math
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -12,6 +9,7 @@ from streamd.kernels.layout import LANES, PANEL, SPIN_SUMS, STEP_BYTES, Matrix
 from streamd.kernels.library import Library
 from streamd.kernels.pool import ThreadPool
 from streamd.kernels.records import Float32s, Int32s
+from streamd.runtime.timing import least_seconds
 
 _SPIN_TURNS = 200_000
 _REPEATS = 20
@@ -26,25 +24,17 @@ def multiply(pool: ThreadPool, matrix: Matrix, rows: Floats) -> Floats:
     return out
 
 
-def least_seconds(*actions: Callable[[], object], repeats: int = _REPEATS) -> list[float]:
-    """The time of each of the actions, which run in turn. Noise only ever adds, so each one's quickest run counts."""
-    least_s = [math.inf] * len(actions)
-    for _ in range(repeats):
-        for index, action in enumerate(actions):
-            started_s = time.perf_counter()
-            action()
-            least_s[index] = min(least_s[index], time.perf_counter() - started_s)
-    return least_s
-
-
 def peak_rate(library: Library) -> float:
     """Multiply-adds a second, with the products' own instructions and nothing to load or store."""
     sums = Int32s(np.ones((SPIN_SUMS + 1, LANES), np.int32))
-    return _SPIN_TURNS * SPIN_SUMS * STEP_BYTES / least_seconds(lambda: library.call("spin", _SPIN_TURNS, sums))[0]
+    (least_s,) = least_seconds(lambda: library.call("spin", _SPIN_TURNS, sums), repeats=_REPEATS)
+    return _SPIN_TURNS * SPIN_SUMS * STEP_BYTES / least_s
 
 
 def product_rate(pool: ThreadPool, matrices: list[Matrix], rows: int) -> float:
     """Multiply-adds a second through `matrices`, which are of one shape, with the quantising and the scaling."""
     inputs = np.random.default_rng(0).standard_normal((rows, matrices[0].inputs), np.float32)
     work = rows * sum(matrix.inputs * matrix.panels * PANEL for matrix in matrices)
-    return work / sum(least_seconds(*(partial(multiply, pool, matrix, inputs) for matrix in matrices)))
+    return work / sum(
+        least_seconds(*(partial(multiply, pool, matrix, inputs) for matrix in matrices), repeats=_REPEATS)
+    )

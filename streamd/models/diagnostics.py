@@ -1,6 +1,5 @@
 """What `bench`, `doctor` and `inspect` can learn of a model. A family overrides what it has to show."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -47,13 +46,3 @@ class Diagnostics:
     def relative_costs(self) -> dict[str, float]:
         """The time that each of the family's sizes would take, over this model's. The most accurate comes last."""
         return {}
-
-
-def best_s(work: Callable[[], object], repeats: int) -> float:
-    """The least of several runs, because noise only ever adds."""
-    times_s = []
-    for _ in range(repeats):
-        started_s = time.perf_counter()
-        work()
-        times_s.append(time.perf_counter() - started_s)
-    return min(times_s)

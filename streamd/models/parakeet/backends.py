@@ -11,7 +11,7 @@ from streamd.runtime.providers import Runtime
 if TYPE_CHECKING:
     from streamd.kernels.library import Library
 
-_FUSED = "streamd.models.parakeet.fused"
+FUSED = "streamd.models.parakeet.fused"
 
 
 def load_backend(
@@ -29,11 +29,4 @@ def load_backend(
 
         return OnnxParakeet(checkpoint, runtime, precision, cells)
 
-    return KernelChoice(_FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)
-
-
-def describe_kernels(
-    checkpoint: ParakeetCheckpoint, runtime: Runtime, precision: Precision, kernels: str, backend: ParakeetBackend
-) -> str:
-    """Which kernels `backend` runs, or why it is ONNX Runtime. The rest is what `load_backend` was given."""
-    return KernelChoice(_FUSED, checkpoint, runtime, precision, kernels).describe(backend.name)
+    return KernelChoice(FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)

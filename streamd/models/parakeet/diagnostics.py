@@ -1,18 +1,17 @@
 """What `bench`, `doctor`, `inspect` and the self-test can learn of Parakeet."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
-from streamd.models.diagnostics import Benchmark, Diagnostics
-from streamd.models.parakeet.backends import describe_kernels
+from streamd.models.diagnostics import Benchmark
+from streamd.models.kernel_diagnostics import KernelDiagnostics
+from streamd.models.parakeet.backends import FUSED
 from streamd.models.parakeet.checkpoint import Architecture
 from streamd.models.parakeet.encoding import CELLS, normalised
 from streamd.models.parakeet.features import EmphasisedMel
@@ -35,55 +34,30 @@ _PRODUCT_ROWS = (1, 12, 48, 192)  # From one token to a batch of deep updates.
 _UPDATE_ROWS = 12  # Those of a quick update.
 
 
-class ParakeetDiagnostics(Diagnostics):
-    def __init__(self, model: Parakeet) -> None:
-        self._model, self._is_fused = model, model.backend.name == "fused"
+class ParakeetDiagnostics(KernelDiagnostics[Parakeet]):
+    package = FUSED
+    stages: ClassVar = {"encode": "encoder", "predict": "decoder", "join": "joiner"}
 
     def front_end(self) -> EmphasisedMel:
-        return EmphasisedMel(self._model.checkpoint.sizes.mel_bins)
-
-    def verify_files(self) -> None:
-        self._model.checkpoint.verify()
-
-    def kernels(self) -> tuple[bool, str]:
-        model = self._model
-        return self._is_fused, describe_kernels(
-            model.checkpoint, model.runtime, model.precision, model.kernels, model.backend
-        )
-
-    @contextmanager
-    def timing(self, timed: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
-        backend = self._model.backend
-        if self._is_fused:
-            stages = {"encode": "encoder", "predict": "decoder", "join": "joiner"}
-            calls = {call: timed(stage, getattr(backend, call)) for call, stage in stages.items()}
-            self._model.backend = cast(ParakeetBackend, SimpleNamespace(**calls))
-        try:
-            yield
-        finally:
-            self._model.backend = backend
+        return EmphasisedMel(self.model.checkpoint.sizes.mel_bins)
 
     def figures(self, benchmark: Benchmark) -> dict[str, Any]:
-        if not self._is_fused:
+        if not self.is_fused:
             return {}
-        model, backend = self._model, cast("FusedParakeet", self._model.backend)
-        peaks, products = zip(*map(backend.rates, _PRODUCT_ROWS), strict=True)
-        rate = benchmark.threads * max(products)
+        model, backend = self.model, cast("FusedParakeet", self.model.backend)
+        figures = self.product_figures(_PRODUCT_ROWS, benchmark.threads)
         tokens = sum(len(model.pieces.encode_word(word)) for word in benchmark.text.split())
         work = _floor_work(model.checkpoint.sizes, tokens * SAMPLE_RATE / len(benchmark.samples))
-        kernels = {"target": backend.library.target.name, "peak": max(peaks)}
         rows = (size * _UPDATE_ROWS for size in benchmark.batch_sizes)
-        return {
-            "kernels": kernels | {"products": dict(zip(_PRODUCT_ROWS, products, strict=True))},
-            "matrix_rate": rate,
-            "floor": work / rate,
+        return figures | {
+            "floor": work / figures["matrix_rate"],
             "encoder": {count: backend.parts(count, threads=benchmark.threads) for count in rows if count < CELLS},
         }
 
     def shadow(self, reference: Parakeet) -> Callable[[], dict[str, float]]:
-        if not self._is_fused:
+        if not self.is_fused:
             return dict
-        self._model.backend = shadowed = _Shadowed(self._model.backend, reference.backend)
+        self.model.backend = shadowed = _Shadowed(self.model.backend, reference.backend)
         return shadowed.differences
 
 

@@ -35,10 +35,3 @@ def load_backend(
         return OnnxBackend(checkpoint, vocabulary, runtime, precision, audio_cells)
 
     return KernelChoice(FUSED, checkpoint, runtime, precision, kernels).load(fused, onnx)
-
-
-def describe_kernels(
-    checkpoint: Checkpoint, runtime: Runtime, precision: Precision, kernels: Kernels, backend: Backend
-) -> str:
-    """Which kernels `backend` runs, or why it is ONNX Runtime. The rest is what `load_backend` was given."""
-    return KernelChoice(FUSED, checkpoint, runtime, precision, kernels).describe(backend.name)

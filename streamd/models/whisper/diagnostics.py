@@ -1,21 +1,17 @@
 """What `bench`, `doctor` and `inspect` can learn of Whisper."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from statistics import fmean
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, ClassVar
 
 from streamd.audio import SAMPLE_RATE
 from streamd.audio.mel import LogMel
-from streamd.models.diagnostics import Benchmark, Diagnostics
+from streamd.models.diagnostics import Benchmark
+from streamd.models.kernel_diagnostics import KernelDiagnostics
 from streamd.models.whisper import floor
-from streamd.models.whisper.backends import describe_kernels
+from streamd.models.whisper.backends import FUSED
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.requests import Backend, Decode, Encode, Prediction
-
-if TYPE_CHECKING:
-    from streamd.models.whisper.fused.backend import FusedBackend
 
 # The width, the encoder's layers and the decoder's layers of each size, from the least accurate to the most.
 _SIZES = {
@@ -33,57 +29,32 @@ _SURE = 0.7
 _SAME_PEAK = 5  # Peaks this many positions apart mark the same tenth of a second.
 
 
-class WhisperDiagnostics(Diagnostics):
-    def __init__(self, model: Whisper) -> None:
-        self._model, self._is_fused = model, model.backend.name == "fused"
+class WhisperDiagnostics(KernelDiagnostics[Whisper]):
+    package = FUSED
+    stages: ClassVar = {"encode": "encoder", "decode": "decoder"}
 
     def front_end(self) -> LogMel:
-        return LogMel(self._model.checkpoint.mel_bins, self._model.features)
-
-    def verify_files(self) -> None:
-        self._model.checkpoint.verify()
-
-    def kernels(self) -> tuple[bool, str]:
-        model = self._model
-        return self._is_fused, describe_kernels(
-            model.checkpoint, model.runtime, model.precision, model.kernels, model.backend
-        )
-
-    @contextmanager
-    def timing(self, timed: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
-        backend = self._model.backend
-        if self._is_fused:
-            stages = SimpleNamespace(encode=timed("encoder", backend.encode), decode=timed("decoder", backend.decode))
-            self._model.backend = cast(Backend, stages)
-        try:
-            yield
-        finally:
-            self._model.backend = backend
+        return LogMel(self.model.checkpoint.mel_bins, self.model.features)
 
     def figures(self, benchmark: Benchmark) -> dict[str, Any]:
-        model, samples = self._model, benchmark.samples
-        figures: dict[str, Any] = {}
-        if self._is_fused:
-            backend = cast("FusedBackend", model.backend)
-            peaks, products = zip(*map(backend.rates, _PRODUCT_ROWS), strict=True)
-            figures["kernels"] = {"target": backend.library.target.name, "peak": max(peaks)}
-            figures["kernels"]["products"] = dict(zip(_PRODUCT_ROWS, products, strict=True))
-            rate = benchmark.threads * max(products)
+        model, samples = self.model, benchmark.samples
+        if self.is_fused:
+            figures = self.product_figures(_PRODUCT_ROWS, benchmark.threads)
         else:
-            rate = floor.matrix_rate(model, model.runtime)
+            figures = {"matrix_rate": floor.matrix_rate(model, model.runtime)}
         tokens_per_s = len(model.vocabulary.encode(benchmark.text)) * SAMPLE_RATE / len(samples)
         features = floor.feature_times(model.checkpoint.mel_bins, model.runtime, samples, benchmark.update_samples)
-        return figures | {"matrix_rate": rate, "floor": floor.floor_s(model, rate, tokens_per_s), "features": features}
+        return figures | {"floor": floor.floor_s(model, figures["matrix_rate"], tokens_per_s), "features": features}
 
     def shadow(self, reference: Whisper) -> Callable[[], dict[str, float]]:
-        if not self._is_fused:
+        if not self.is_fused:
             return dict
-        self._model.backend = shadowed = _Shadowed(self._model.backend, reference.backend)
+        self.model.backend = shadowed = _Shadowed(self.model.backend, reference.backend)
         return shadowed.differences
 
     def relative_costs(self) -> dict[str, float]:
         """Each size is scaled by its weights."""
-        checkpoint = self._model.checkpoint
+        checkpoint = self.model.checkpoint
         own = _work(checkpoint.width, checkpoint.encoder.layers, checkpoint.decoder.layers)
         return {name: _work(*size) / own for name, size in _SIZES.items()}
 

@@ -10,7 +10,6 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.mel import FRAME_SAMPLES, HOP_SAMPLES, LogMel
 from streamd.audio.stft import hann
-from streamd.models.diagnostics import best_s
 from streamd.models.whisper.model import Whisper
 from streamd.models.whisper.onnx.features import GraphFeatures, log_mel_of_power
 from streamd.models.whisper.onnx.layers import Layers
@@ -18,6 +17,7 @@ from streamd.models.whisper.tuning import POSITION_SAMPLES
 from streamd.runtime.graph import Graph, ints
 from streamd.runtime.providers import Runtime
 from streamd.runtime.session import DeviceTensor, Session
+from streamd.runtime.timing import least_seconds
 
 _MATRIX_ROWS = 1_024
 
@@ -32,7 +32,7 @@ def matrix_rate(model: Whisper, runtime: Runtime) -> float:
         g.save()
         session = runtime.session("rate", path, heavy=True)
         rows = DeviceTensor.of(np.ones((_MATRIX_ROWS, weight.shape[1]), g.dtype), runtime.device)
-        return _MATRIX_ROWS * weight.size / best_s(lambda: session.run({"x": rows}, keep=["y"]), 30)
+        return _MATRIX_ROWS * weight.size / least_seconds(lambda: session.run({"x": rows}, keep=["y"]), repeats=30)[0]
 
 
 def floor_s(model: Whisper, rate: float, tokens_per_s: float) -> float:
@@ -57,4 +57,4 @@ def feature_times(bins: int, runtime: Runtime, samples: Floats, update_samples: 
         "onnx": partial(LogMel(bins, GraphFeatures(bins, runtime)).push, chunk),
         "runtime_stft": partial(Session(g.serialised()).run, {"signal": overlapping}),
     }
-    return {name: best_s(way, 200) for name, way in ways.items()}
+    return {name: least_seconds(way, repeats=200)[0] for name, way in ways.items()}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from enum import Enum
 from functools import cached_property
 from itertools import count
@@ -89,6 +90,10 @@ class Vocabulary:
     def _encode(self, text: str) -> list[int]:
         encoding = self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True)
         return [token for token in encoding.ids if token < self.end]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        """A character whose tokens are not all there is left out."""
+        return b"".join(self.pieces[token] for token in tokens).decode(errors="ignore")
 
     def begin_alike(self, first: int, second: int) -> bool:
         """Whether two tokens could open the same word, in either case."""

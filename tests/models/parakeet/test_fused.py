@@ -10,8 +10,9 @@ from kernel_libraries import EVERY_TARGET, best_library, library_for
 
 from streamd.errors import SettingsError
 from streamd.kernels import targets
+from streamd.kernels.choosing import KernelChoice
 from streamd.kernels.library import load_library
-from streamd.models.parakeet.backends import describe_kernels, load_backend
+from streamd.models.parakeet.backends import FUSED, load_backend
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.fused.backend import PROGRAM, FusedParakeet
 from streamd.models.parakeet.reference import PlainParakeet
@@ -184,7 +185,8 @@ def test_timing_disturbs_no_stream(fused):
 
 def test_auto_takes_the_kernels_that_win_their_trial(checkpoints, best, cache_dir):
     arguments = checkpoints("usual"), Runtime("cpu", 1, cache_dir), "int8", "auto"
-    assert describe_kernels(*arguments, load_backend(*arguments, CELLS)) == f"fused, with {best.target.name}"
+    backend = load_backend(*arguments, CELLS)
+    assert KernelChoice(FUSED, *arguments).describe(backend.name) == f"fused, with {best.target.name}"
 
 
 @pytest.mark.parametrize(("sizes", "reason"), [({"heads": 4}, "128 wide"), ({"hidden": 96}, "feed-forward width")])
@@ -192,6 +194,6 @@ def test_what_the_kernels_cannot_run_goes_to_onnx(tmp_path, sizes, reason):
     arguments = ParakeetCheckpoint(random_parakeet.write(tmp_path, **sizes)), Runtime("cpu", 1, tmp_path), "int8"
     backend = load_backend(*arguments, "auto", CELLS)
     assert backend.name == "onnx"
-    assert reason in describe_kernels(*arguments, "auto", backend)
+    assert reason in KernelChoice(FUSED, *arguments, "auto").describe(backend.name)
     with pytest.raises(SettingsError, match=reason):
         load_backend(*arguments, "fused", CELLS)

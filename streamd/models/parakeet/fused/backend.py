@@ -17,12 +17,13 @@ from streamd.kernels.layout import HEAD_WIDTHS, LANES, PANEL, TILE_ROWS, KvBatch
 from streamd.kernels.library import Library
 from streamd.kernels.memory import zeros
 from streamd.kernels.pool import Capacity, ThreadPool
-from streamd.kernels.rates import least_seconds, peak_rate, product_rate
+from streamd.kernels.rates import peak_rate, product_rate
 from streamd.kernels.records import Float16s, Float32s, Int16s, Int64s, Table
 from streamd.models.parakeet.checkpoint import Architecture, ParakeetCheckpoint
 from streamd.models.parakeet.fused.layout import PIECE_ROWS, SIDE, ConformerBatch, ConformerMember, Predictions
 from streamd.models.parakeet.fused.weights import ParakeetWeights
 from streamd.models.parakeet.requests import MELS_PER_FRAME, EncodeFrames
+from streamd.runtime.timing import least_seconds
 
 PROGRAM = "streamd.models.parakeet.fused.program"
 

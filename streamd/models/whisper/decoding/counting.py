@@ -17,13 +17,14 @@ def is_number(word: TokenWord) -> bool:
     return word.letters.isnumeric() or word.letters in _DIGIT_NAMES
 
 
-def _has_run(words: Sequence[TokenWord]) -> bool:
-    return any(len(list(run)) >= _RUN_WORDS for _, run in groupby(word.letters for word in words))
+def _repeats_a_digit(words: Sequence[TokenWord]) -> bool:
+    runs = groupby(word.letters for word in words if is_number(word))
+    return any(len(list(run)) >= _RUN_WORDS for _, run in runs)
 
 
 def next_group(words: Sequence[TokenWord], window: Window) -> Loss | None:
     """The rest of a number after its first short pause, if the same digit comes again and again in it."""
-    if not _has_run([word for word in words if is_number(word)]):
+    if not _repeats_a_digit(words):
         return None
     for pause in window.pauses(words[0].last_peak, _GROUP_PAUSE_MS):
         count = sum(word.start < pause for word in words)
@@ -33,11 +34,11 @@ def next_group(words: Sequence[TokenWord], window: Window) -> Loss | None:
 
 
 def may_miscount(last: TokenWord | None, words: Sequence[TokenWord]) -> bool:
-    """Whether the words after a pause go on with a number, repeat one digit, or have it twice for the same audio."""
+    """Whether the words after a pause go on with a number, repeat a digit, or have a word twice for the same audio."""
     spoken = [word for word in (last, *words) if word and word.letters]
     if last and len(spoken) > 1 and is_number(last) and is_number(spoken[1]):
         return True
-    if _has_run([word for word in spoken if is_number(word)]):
+    if _repeats_a_digit(spoken):
         return True
     return any(
         word.letters == following.letters and following.start - word.start <= _SAME_PLACE

@@ -41,8 +41,7 @@ class Hypothesis(Settler):
     @property
     def recent(self) -> str:
         """The settled text that the decoder still reads."""
-        tokens = [*self.context, *(token.id for token in self.settled)]
-        return b"".join(self._vocabulary.pieces[token] for token in tokens).decode(errors="ignore")
+        return self._vocabulary.decode([*self.context, *(token.id for token in self.settled)])
 
     def note_cached(self, tokens: int) -> None:
         self._cached = tokens

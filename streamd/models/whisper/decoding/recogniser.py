@@ -170,8 +170,7 @@ class Recogniser:
         plain, first = yield from self._decode(prompted.closes, prompted.found)
         written = TokenWord(prompted.found).letters
         # A copy of the prompt is fluent, whatever was said.
-        read = b"".join(self.vocabulary.pieces[token] for token in prompt).decode(errors="ignore")
-        is_copy = len(written) >= _COPIED_LETTERS and written in letters_of(read)
+        is_copy = len(written) >= _COPIED_LETTERS and written in letters_of(self.vocabulary.decode(prompt))
         is_unlike = Levenshtein.normalized_similarity(TokenWord(plain.found).letters, written) < _UNLIKE
         if is_unlike and (is_copy or plain.fluency > prompted.fluency - _CLEARLY_WORSE):
             return plain, first

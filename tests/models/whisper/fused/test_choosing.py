@@ -14,7 +14,7 @@ from streamd.errors import ModelError, SettingsError
 from streamd.kernels import library, processor
 from streamd.kernels.choosing import KernelChoice
 from streamd.kernels.targets import ARM_DOT, AVX2, AVX512_VNNI, AVX_VNNI
-from streamd.models.whisper.backends import FUSED, describe_kernels, load_backend
+from streamd.models.whisper.backends import FUSED, load_backend
 from streamd.models.whisper.fused.backend import PROGRAM
 from streamd.runtime.providers import Runtime
 
@@ -44,7 +44,9 @@ def test_instructions_that_the_processor_lacks_end_only_the_trial(random_whisper
     (checkpoint, vocabulary), arguments = random_whisper(0), (Runtime("cpu", 1, tmp_path), "int8", "auto")
     backend = load_backend(checkpoint, vocabulary, *arguments, 32)
     assert backend.name == "onnx"
-    assert "crashed in their trial, with status -4" in describe_kernels(checkpoint, *arguments, backend)
+    assert "crashed in their trial, with status -4" in KernelChoice(FUSED, checkpoint, *arguments).describe(
+        backend.name
+    )
 
 
 @pytest.mark.parametrize(("head_width", "precision", "reason"), [(32, "int8", "128 wide"), (64, "float32", "int8")])
