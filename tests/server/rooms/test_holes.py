@@ -118,7 +118,10 @@ async def test_captions_that_a_full_disk_and_a_kill_have_lost_are_marked_once(tm
                 await becomes(hub, "talk", ["baba", "captions"])
 
 
-async def test_after_redis_restarts_empty_a_daemon_puts_back_what_it_has_and_marks_the_rest(tmp_path, caplog):
+async def test_after_redis_restarts_empty_a_daemon_puts_back_what_it_has_and_marks_the_rest(
+    tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr("streamd.rooms.stores.redis.store._RENEW_S", 60)  # The regular check would find the loss too.
     port, words = free_port(), [f"word{number}" for number in range(420)]
     with forgetful_redis(port) as redis:
         async with open_hub(tmp_path, port) as hub:

@@ -119,6 +119,7 @@ class Witness:
 
     async def _mend(self, room: str, head: Head, seen: Head, is_whole: bool) -> Head | None:
         """None if the room has changed meanwhile."""
+        await self.share_keys()  # Other rooms' salts may be lost too, and their old keys would then open them.
         stored = await self._redis.all_captions(room)
         remembered = [CAPTION.validate_json(text) for (name, _), text in self._captions.items() if name == room]
         reach = replace(head, seq=max(head.seq, seen.seq), segments=max(head.segments, seen.segments))
