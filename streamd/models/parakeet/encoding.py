@@ -6,7 +6,7 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.mel import HOP_SAMPLES
 from streamd.models.contract import Chunk
 from streamd.models.parakeet.checkpoint import Architecture
-from streamd.models.parakeet.features import LOG_GUARD, LOOKAHEAD_SAMPLES, EmphasisedMel
+from streamd.models.parakeet.features import LOOKAHEAD_SAMPLES, EmphasisedMel
 from streamd.models.parakeet.requests import FRAME_MS, FRAME_SAMPLES, MELS_PER_FRAME, EncodeFrames, Routine
 from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.streaming.freezing import Freezer
@@ -19,19 +19,16 @@ MOST_NEW_FRAMES = 128
 """In one update. With those that it encodes again, they leave room in a slot for their context."""
 
 _DEVIATION_GUARD = np.float32(1e-5)
-_DIGITAL_SILENCE = np.log(2 * LOG_GUARD)  # No bin of a column rises above this.
+_DITHER = np.random.default_rng(0).standard_normal(SAMPLE_RATE + 1, np.float32)  # It repeats, and so do results.
 _CUT_OFF_FRAMES = 3  # Speech this near the end of a segment has been cut off.
 _OVERHANG_SAMPLES = LOOKAHEAD_SAMPLES - HOP_SAMPLES  # A frame's last column reads this far past its end.
 
 
 def normalised(mels: Floats, sample: Floats) -> Floats:
-    """By the mean and deviation of `sample`. Digital silence would swamp those, so it becomes the quietest sound."""
-    sounds = sample[sample.max(axis=1) > _DIGITAL_SILENCE]
-    if len(sounds) < MELS_PER_FRAME:
+    """By the mean and deviation of `sample`."""
+    if len(sample) < MELS_PER_FRAME:
         return np.zeros_like(mels)
-    if len(sounds) < len(sample):
-        mels = np.where(mels.max(axis=1, keepdims=True) > _DIGITAL_SILENCE, mels, sounds.min(axis=0))
-    return np.asarray((mels - sounds.mean(axis=0)) / (sounds.std(axis=0, ddof=1) + _DEVIATION_GUARD))
+    return np.asarray((mels - sample.mean(axis=0)) / (sample.std(axis=0, ddof=1) + _DEVIATION_GUARD))
 
 
 class EncodedAudio:
@@ -49,15 +46,18 @@ class EncodedAudio:
         """Returns how many samples of silence it added, so that the end of a segment is the end of a frame."""
         window, silence = self.window, 0
         window.forget_before(window.end - window.span(self.tuning.statistics_ms))
-        window.append(chunk.samples, chunk.speech, live=chunk.live)
-        self._samples += len(chunk.samples)
+        self._add(chunk.samples, chunk.speech, live=chunk.live)
         if chunk.closes:
             if len(window.voiced(window.end - _CUT_OFF_FRAMES, window.end)):
                 silence = self.tuning.closing_silence_ms * SAMPLE_RATE // 1_000
             silence += (_OVERHANG_SAMPLES - self._samples - silence) % FRAME_SAMPLES
-            window.append(zeros := np.zeros(silence, np.float32), zeros, live=chunk.live)
-            self._samples += silence
+            self._add(zeros := np.zeros(silence, np.float32), zeros, live=chunk.live)
         return silence
+
+    def _add(self, samples: Floats, speech: Floats, *, live: bool) -> None:
+        noise = _DITHER.take(np.arange(self._samples, self._samples + len(samples)), mode="wrap")
+        self.window.append(samples + np.float32(self.tuning.dither) * noise, speech, live=live)
+        self._samples += len(samples)
 
     def begin(self, frame: int) -> None:
         """Make the audio before `frame` no context. All that follows it is encoded afresh."""

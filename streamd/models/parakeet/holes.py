@@ -1,7 +1,9 @@
 """Finds speech for which the model wrote nothing, and fits the words of a second hearing into the gap."""
 
+import re
 import unicodedata
 from collections.abc import Container, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from streamd.models.parakeet.tuning import ParakeetTuning
@@ -31,7 +33,7 @@ class Holes:
         """The first hole among the words that follow the settled ones, or after them."""
         window, tuning, start = self._window, self._tuning, self._accounted
         for index, word in enumerate(words):
-            if self._speaks(start, word.start, tuning.hole_ms):
+            if self._speaks(start, word.start, tuning.hole_ms if index or self.last_word else tuning.first_hole_ms):
                 return SpeechHole(index, start, word.start)
             start = max(start, self._own_end(word))
         if closes:
@@ -69,6 +71,18 @@ class Holes:
         return word.last_peak + self._window.span(own_ms)
 
 
+def opening(found: Sequence[TokenWord]) -> list[TokenWord]:
+    """A stream's first words. The model gives them no capital if they sound like the middle of a sentence."""
+    words = list(found)
+    if words and words[0].text.islower():
+        tokens = list(words[0].tokens)
+        at = tokens.index(words[0].spoken[0])
+        capitalised = re.sub(r"\w", lambda letter: letter[0].upper(), tokens[at].piece.decode(), count=1)
+        tokens[at] = tokens[at]._replace(piece=capitalised.encode())
+        words[0] = TokenWord(tokens)
+    return words
+
+
 def continuing(found: Sequence[TokenWord], before: TokenWord | None, pieces: Container[bytes]) -> list[TokenWord]:
     """Words that were heard alone, as they are written after the word `before`.
 
@@ -89,6 +103,11 @@ def leading(found: Sequence[TokenWord], after: TokenWord | None) -> list[TokenWo
     if words and after and after.text.islower() and words[-1].letters and words[-1].tokens[-1].piece == b".":
         words[-1] = TokenWord(words[-1].tokens[:-1])
     return words
+
+
+def without_twins(words: Sequence[TokenWord]) -> list[TokenWord]:
+    """A search that resumes on frames which were encoded again can find the last word once more, a little later."""
+    return [*words[:1], *(word for before, word in pairwise(words) if not _is_twin(before, word))]
 
 
 def _is_twin(first: TokenWord, second: TokenWord) -> bool:

@@ -1,12 +1,32 @@
-"""Keeps out the words that Parakeet makes of a cough, a laugh or a chord, such as "Yeah"."""
+"""Keeps out words that nobody said: "Yeah" for a cough or a chord, and an ending for a sentence that broke off."""
 
+from collections.abc import Sequence
 from statistics import fmean
 
 from streamd.models.contract import Chunk, Piece
+from streamd.models.parakeet.tuning import ParakeetTuning
+from streamd.models.streaming.window import Window
+from streamd.models.streaming.words import TokenWord
 
 _CLEAR_SPEECH = 0.9  # The voice detector reaches this on nearly any word, and seldom on a noise that it lets through.
 _BELIEVED = 0.7  # A mean confidence that needs no such support.
 _MOST_HELD = 8  # No noise gives more words.
+
+
+def said(words: Sequence[TokenWord], window: Window, tuning: ParakeetTuning) -> list[TokenWord]:
+    """Where the voice stops, the model may go on by itself. It begins doubtfully, and then grows sure of its text."""
+    kept, is_inventing = [], False
+    for word in words:
+        voice = len(window.voiced(word.start + 1, word.start + 1 + window.span(tuning.voice_within_ms)))
+        is_cut_off = len(window.voiced(window.end - 1, window.end)) > 0 and voice == max(window.end - word.start - 1, 0)
+        if is_cut_off or voice >= window.span(tuning.least_voice_ms):
+            is_inventing = False
+        elif word.letters:
+            sure = tuning.fading_sure if voice else tuning.unvoiced_sure
+            is_inventing |= min(token.probability for token in word.spoken) < sure
+        if not is_inventing:
+            kept.append(word)
+    return kept
 
 
 class NoiseGate:

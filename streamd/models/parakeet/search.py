@@ -51,9 +51,12 @@ class GreedySearch:
     def __init__(self, sizes: Architecture, pieces: Pieces, tuning: ParakeetTuning, opening: Prefix) -> None:
         self._sizes, self._pieces, self._tuning, self._opening = sizes, pieces, tuning, opening
 
-    def begin(self, frame: int) -> Point:
-        """Where a text starts."""
-        return Point(frame, self._opening.alone())
+    def begin(self, frame: int, tokens: Sequence[int]) -> Routine[Point]:
+        """Where a text starts, or goes on after these tokens."""
+        prefix = self._opening.alone()
+        for token in tokens:
+            prefix = yield from prefix.then(token)
+        return Point(frame, prefix)
 
     def run(
         self, point: Point, frames: Floats, first: int, bias: Floats | None, *, refused: int | None = None
@@ -96,12 +99,17 @@ class GreedySearch:
     def _choose(self, logits: Floats, point: Point, bias: Floats | None, refused: int | None) -> Token | None:
         """The token that a frame gives, or None for the blank."""
         tuning, best = self._tuning, int(logits[:-1].argmax())
+        if point.spoke is None and self._pieces.goes_on[best]:
+            # The last word before a pause has gone out, so nothing can be added to it.
+            best = int(np.where(self._pieces.goes_on, -np.inf, logits[:-1]).argmax())
         # Before a text's first token, favouring words would turn noise into text.
         is_overdue = point.spoke is not None and (point.frame - point.spoke) * FRAME_MS >= tuning.patience_ms
         if logits[-1] > logits[best] + (tuning.nudge if is_overdue and self._pieces.opens_word[best] else 0):
             return None
         if bias is not None:
             biased = logits[:-1] + bias
+            if point.spoke is None:
+                biased[self._pieces.goes_on] = -np.inf
             if refused is not None:
                 biased[refused] = -np.inf
             best = int(biased.argmax())

@@ -42,9 +42,9 @@ class Steering:
         """Take new terms. This runs on the event loop."""
         self._guidance, self._terms = guidance, None
 
-    def begin(self, frame: int) -> list[Point]:
-        """The trail of a text that starts at this frame."""
-        return [self._search.begin(frame)]
+    def begin(self, frame: int, after: Sequence[int] = ()) -> Routine[list[Point]]:
+        """The trail of a text that starts at this frame, or that goes on there after some tokens."""
+        return [(yield from self._search.begin(frame, after))]
 
     def extend(self, trail: list[Point], frames: Floats, first: int) -> Routine[list[Point]]:
         """The trail as far as `frames` reach, which begin with frame `first`. Any step but its first may change."""

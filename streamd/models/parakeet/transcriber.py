@@ -1,13 +1,14 @@
 """One stream's way through Parakeet: when words settle, and what is heard again."""
 
+from collections import deque
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from streamd.audio import SAMPLE_RATE
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.parakeet.encoding import MOST_NEW_FRAMES, EncodedAudio
-from streamd.models.parakeet.holes import Holes, SpeechHole, continuing, leading
-from streamd.models.parakeet.noise import NoiseGate
+from streamd.models.parakeet.holes import Holes, SpeechHole, continuing, leading, opening, without_twins
+from streamd.models.parakeet.noise import NoiseGate, said
 from streamd.models.parakeet.requests import Routine
 from streamd.models.parakeet.search import Point, tokens_of
 from streamd.models.parakeet.steering import Steering
@@ -15,6 +16,7 @@ from streamd.models.streaming import timing
 from streamd.models.streaming.settling import Settler
 from streamd.models.streaming.words import TokenWord, split_words
 from streamd.models.vad.voicing import Voicing
+from streamd.text.sentences import ends_sentence
 
 
 class ParakeetStream:
@@ -27,7 +29,8 @@ class ParakeetStream:
         self._window, self._tuning = audio.window, audio.tuning
         self._settler, self._holes = Settler(audio.window, guidance), Holes(audio.window, audio.tuning)
         self._voicing, self._gate = Voicing(), NoiseGate()
-        self._trail = steering.begin(0)  # It starts after the last settled word.
+        self._trail: list[Point] = []  # It starts after the last settled word, and is empty between segments.
+        self._sentence: deque[TokenWord] = deque(maxlen=audio.tuning.carried_words)  # The last that have settled.
         self._silence_samples = 0  # Added to earlier segments, and so not in the engine's count.
 
     def retune(self, guidance: Guidance) -> None:
@@ -35,12 +38,12 @@ class ParakeetStream:
 
     def move(self, slot: int) -> None:
         self.slot = slot
-        self._audio.begin(self._window.end)
+        self._forget_before(self._window.end)
 
     def step(self, chunk: Chunk) -> Routine[Update]:
         window, settler = self._window, self._settler
-        if chunk.pause_samples * 1_000 >= self._tuning.forget_pause_ms * SAMPLE_RATE:
-            self._audio.begin(window.end)
+        if not self._trail:
+            yield from self._open_segment(chunk)
         silence = self._audio.append(chunk)
         self._voicing.hear(chunk)
         words = yield from self._transcribe(closes=chunk.closes)
@@ -48,19 +51,47 @@ class ParakeetStream:
             words = yield from self._transcribe(deep=True)
         if window.freezer.is_deep:
             words = yield from self._mend(words, closes=chunk.closes)
+        else:
+            words = without_twins(words)
+        if chunk.closes:
+            words = self._without_false_stop(words)
         count = len(words) if chunk.closes else self._ripe(words)
         tentative = self._settle(words, count)
         tentative = tentative[: len(tentative) - self._doubted(words[count:])]
         settled = self._voicing.judged(self._heard(settler.hand_out()))
         update = Update(*self._gate.admit(chunk, settled, self._heard(tentative)), self._steering.language)
         if chunk.closes:
-            # The encoder's past is kept. The predictor's is not, as after a full stop it can stay silent for good.
             settler.close()
             self._steering.pause()
             self._holes.close()
-            self._trail = self._steering.begin(window.end)
+            self._trail = []
             self._silence_samples += silence
         return update
+
+    def _open_segment(self, chunk: Chunk) -> Routine[None]:
+        """An unfinished sentence goes on, however long the pause. After any other the predictor restarts.
+
+        With a finished sentence behind it the predictor can stay silent for good. With words behind it that the
+        encoder cannot see, it invents more.
+        """
+        if self._sentence and ends_sentence(self._sentence[-1].text):
+            self._sentence.clear()
+        if not self._sentence and chunk.pause_samples * 1_000 >= self._tuning.forget_pause_ms * SAMPLE_RATE:
+            self._forget_before(self._window.end)
+        tokens = [token.id for word in self._sentence for token in word.tokens]
+        self._trail = yield from self._steering.begin(self._window.end, tokens)
+
+    def _forget_before(self, frame: int) -> None:
+        self._audio.begin(frame)
+        self._sentence.clear()
+
+    def _without_false_stop(self, words: list[TokenWord]) -> list[TokenWord]:
+        """The model likes to end whatever it is given with a full stop."""
+        if words and words[-1].letters:
+            *kept, mark = words[-1].tokens
+            if mark.piece == b"." and mark.probability < self._tuning.sure_stop:
+                return [*words[:-1], TokenWord(kept)]
+        return words
 
     def _heard(self, pieces: Sequence[Piece]) -> list[Piece]:
         added = self._silence_samples
@@ -79,11 +110,15 @@ class ParakeetStream:
 
     def _words(self, trail: Sequence[Point]) -> list[TokenWord]:
         words, opens_text = split_words(tokens_of(trail[1:])), trail[0].spoke is None
+        words = said(words, self._window, self._tuning)
+        if opens_text and self._settler.last_word is None:
+            return opening(words)
         return continuing(words, self._holes.last_word, self._pieces) if opens_text else words
 
     def _write(self, words: Sequence[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words. Returns the rest."""
         self._steering.learn(words[:count])
+        self._sentence.extend(word for word in words[:count] if word.letters)
         if count:
             self._holes.settled(words[count - 1])
         return self._settler.settle(words, count, self._steering.language, None)[1]
@@ -122,15 +157,15 @@ class ParakeetStream:
             self._settle(words[: hole.words_before], hole.words_before)
             words = words[hole.words_before :]
             start, end = self._extent(hole)
-            frames = yield from self._audio.alone(start, end)
-            trail = yield from self._steering.extend(self._steering.begin(start), frames, start)
+            frames, trail = (yield from self._audio.alone(start, end)), (yield from self._steering.begin(start))
+            trail = yield from self._steering.extend(trail, frames, start)
             found = leading(self._words(trail), words[0] if words else None)
             if closes or words or end < self._window.end:
                 self._write(found, len(found))
                 self._holes.give_up(end)
             elif found:
                 # The speech goes on, and whatever made the model drop it would drop the rest too.
-                self._audio.begin(start)
+                self._forget_before(start)
                 self._trail = trail
                 return found
             else:
@@ -140,5 +175,6 @@ class ParakeetStream:
     def _extent(self, hole: SpeechHole) -> tuple[int, int]:
         """The frames to hear again."""
         window = self._window
-        start = max(hole.start, int(window.voiced(hole.start, hole.end)[0]) - window.span(self._tuning.lead_ms))
-        return start, min(hole.end, start + MOST_NEW_FRAMES)
+        voiced = window.voiced(hole.start, hole.end)
+        start = max(hole.start, int(voiced[0]) - window.span(self._tuning.lead_ms))
+        return start, min(hole.end, start + MOST_NEW_FRAMES, int(voiced[-1]) + 1 + window.span(self._tuning.trim_ms))

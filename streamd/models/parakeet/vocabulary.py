@@ -30,6 +30,7 @@ class Pieces:
         self.texts = [symbols.get(token, "").replace("▁", " ") for token in range(blank)]
         self.pieces = [text.encode() for text in self.texts]
         self.opens_word = np.array([text.startswith(" ") for text in self.texts])
+        self.goes_on = np.array([text[:1].isalnum() or text[:1] in "'-" for text in self.texts])  # With a word.
         self._tokens = {text: token for token, text in enumerate(self.texts)}
         self._longest = max(map(len, self.texts))
         self._by_letters: dict[str, list[int]] = defaultdict(list)
