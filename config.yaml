@@ -4,8 +4,9 @@
 
 # --- Recognition ---
 
-# A size (tiny, base, small, medium, large-v3 or turbo), a hub id or a folder. See docs/models.md.
-model: openai/whisper-base
+# auto gives each stream the best model that this machine has room for. To have only one, name it: parakeet,
+# a size of Whisper (tiny, base, small, medium, large-v3 or turbo), a hub id or a folder. See docs/models.md.
+model: auto
 
 # A larger model that hears each finished segment again and corrects it. See docs/second-pass.md.
 refine_model:
@@ -42,11 +43,11 @@ endpoint_ms: 600
 # auto, tensorrt, cuda or cpu. auto takes the best one that loads.
 provider: auto
 
-# auto, int8, float16 or float32. For Whisper, auto is int8 on a CPU and float16 on a GPU.
+# auto, int8, float16 or float32. For Whisper and Parakeet, auto is int8 on a CPU and float16 on a GPU.
 # For a transducer this chooses among its files, and auto prefers the float ones.
 precision: auto
 
-# What runs Whisper on a CPU: fused kernels, onnx for ONNX Runtime, or auto for the faster one that works here.
+# What runs Whisper or Parakeet on a CPU: fused kernels, onnx for ONNX Runtime, or auto for the faster one that works here.
 kernels: auto
 
 # What computes Whisper's STFT and log-mel: fftw, or onnx for a graph on the decoder's provider.

@@ -16,6 +16,7 @@ from streamd.errors import SettingsError, one_line
 
 log = logging.getLogger(__name__)
 
+AUTO = "auto"
 MAX_PROMPT_CHARACTERS = 4_000
 MAX_TERMS = 500
 MAX_TERM_CHARACTERS = 100
@@ -74,7 +75,7 @@ class DictationSettings(_Section):
 class Settings(_Section):
     """Raises `SettingsError` for an unknown name or a bad value. A section is a dict: `rooms={"store": ...}`."""
 
-    model: str = Field("openai/whisper-base", min_length=1)
+    model: str = Field(AUTO, min_length=1)
     refine_model: str | None = Field(None, min_length=1)
     language: str = "auto"
     prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)

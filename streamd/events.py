@@ -60,6 +60,7 @@ class Final(OfChannel):
     end: float
     language: str
     words: tuple[Word, ...]
+    model: str | None = field(default=None, kw_only=True)  # The one that wrote it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,7 @@ class Revision(OfChannel):
     language: str
     words: tuple[Word, ...]
     by: Literal["model", "editor"] = "model"
+    model: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,8 @@ from streamd import Engine, Settings
 from streamd.engine.loading import load
 from streamd.measure.local_daemon import local_daemon
 
+BASE = "openai/whisper-base"
+
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis_settings.load_profile("seeded")
 
@@ -18,13 +20,14 @@ def cache_dir(request, tmp_path_factory):
         del os.environ[name]
     folder = request.config.cache.mkdir("streamd")
     os.environ["STREAMD_CACHE_DIR"] = str(folder)
+    os.environ["STREAMD_MODEL"] = BASE  # Tests of the default, which is slower, ask for it.
     os.environ["STREAMD_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
     return folder
 
 
 @pytest.fixture(scope="session")
 def settings(cache_dir):
-    return Settings(cache_dir=cache_dir, provider="cpu")
+    return Settings(model=BASE, cache_dir=cache_dir, provider="cpu")
 
 
 @pytest.fixture(scope="session")

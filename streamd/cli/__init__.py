@@ -6,7 +6,20 @@ from typing import NoReturn
 
 import click
 
-from streamd.cli import bench, devices, dictate, doctor, download, evaluate, forward, inspect, serve, soak, transcribe
+from streamd.cli import (
+    bench,
+    devices,
+    dictate,
+    doctor,
+    download,
+    evaluate,
+    forward,
+    inspect,
+    models,
+    serve,
+    soak,
+    transcribe,
+)
 from streamd.cli.options import complain
 from streamd.errors import StreamdError
 
@@ -17,7 +30,7 @@ def cli() -> None:
     """Real-time streaming transcription."""
 
 
-for module in (serve, transcribe, download, forward, dictate, devices, soak, evaluate, bench, inspect, doctor):
+for module in (serve, transcribe, models, download, forward, dictate, devices, soak, evaluate, bench, inspect, doctor):
     cli.add_command(module.command)
 
 

@@ -34,10 +34,11 @@ def command(manifest: Path, seconds: int, streams: list[int] | None, kind: str, 
 
     With --model scripted, time the engine alone, by default with 10, 100 and 1,000 streams.
     """
+    from streamd.engine.selection import pinned
     from streamd.measure.engine_cost import STREAMS, engine_cost_s
     from streamd.models.families import built_in
 
-    settings = settings_from(flags)
+    settings = pinned(settings_from(flags))
     if built_in(settings.model):
         figures: dict[str, Any] = {"engine": {size: engine_cost_s(size) for size in streams or STREAMS}}
     else:

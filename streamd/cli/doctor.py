@@ -77,6 +77,7 @@ def _providers(settings: Settings) -> Iterator[Finding]:
 
 def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
     from streamd.engine.loading import load
+    from streamd.engine.selection import pinned
     from streamd.engine.self_test import Proof
     from streamd.models.vad.detector import find_silero
     from streamd.runtime.checked import CheckedSession
@@ -86,6 +87,7 @@ def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
         yield "ok", "voice detector", silero.name
     else:
         yield "note", "voice detector", "by loudness only; run: pip install --no-deps silero-vad"
+    settings = pinned(settings)
     loaded = load(settings, CheckedSession if verify else Session)
     yield "ok", "model", f"{loaded.model.name} on {loaded.runtime.provider}"
     diagnostics = loaded.model.diagnostics()

@@ -18,6 +18,7 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     from streamd.engine.loading import load, load_second
+    from streamd.engine.selection import candidates, load_first
     from streamd.models.families import built_in
     from streamd.models.vad.detector import find_silero
 
@@ -26,8 +27,10 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
     if not built_in(settings.model) and find_silero(settings.vad_model):
         click.echo("voice detection is ready")
     # Loading a model downloads it, builds what its back end keeps in the cache, and proves that it runs.
-    load(settings)
-    click.echo(f"{settings.model} is ready")
+    first = load_first(settings)
+    click.echo(f"{first.model.name} is ready")
+    for better in candidates(settings, first)[:1]:
+        click.echo(f"{load(settings, name=better.repository).model.name} is ready")
     for name in dict.fromkeys([settings.refine_model, *models]):
         if name is not None and name != settings.model:
             load_second(settings.model_copy(update={"refine_model": name}))

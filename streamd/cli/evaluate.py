@@ -24,22 +24,27 @@ def command(manifest: Path, partials: bool, kind: str, **flags: Any) -> None:
 
     MANIFEST lists the recordings, with their text.
     """
-    from streamd.engine.loading import load, load_second
+    from streamd.engine.loading import load_second
+    from streamd.engine.selection import load_better, load_first
     from streamd.measure.evaluation import evaluate
     from streamd.measure.manifest import read_manifest
 
     language, settings = flags["language"], settings_from(flags)
     items = read_manifest(manifest)
-    loaded = load(settings)
+    loaded = load_first(settings)
+    better = load_better(settings, loaded)
     second = load_second(settings) if settings.refine_model else None
     progress = tqdm(items, unit="recording", leave=False, disable=None)
-    figures, transcripts = evaluate(loaded, settings, progress, partials=partials, language=language, second=second)
+    figures, transcripts = evaluate(
+        loaded, settings, progress, partials=partials, language=language, second=second, better=better
+    )
     if kind == "json":
         click.echo(json.dumps({**figures, "transcripts": transcripts}, ensure_ascii=False))
         return
     rows = [
         ("recordings", f"{figures['recordings']} ({figures['audio_s']} s)"),
         ("error rate", _errors(figures["error_rate"], figures["errors"], figures["reference_words"])),
+        ("finals", ", ".join(f"{count} by {name}" for name, count in figures["finals"].items()) or "none"),
         ("word shown delay", spread(figures["shown_s"])),
         ("word fixed delay", spread(figures["fixed_s"])),
         ("flicker", f"{figures['flicker']} words erased per word"),

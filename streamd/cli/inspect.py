@@ -26,6 +26,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     from streamd.audio import SAMPLE_RATE
     from streamd.audio.containers import Recording
     from streamd.engine.loading import load
+    from streamd.engine.selection import pinned
     from streamd.measure.inspection import SPEECH_PROBABILITY, as_png, as_wav, inspect
     from streamd.models.vad.detector import BLOCK_SAMPLES
 
@@ -49,6 +50,7 @@ def command(file: Path, start: float, seconds: float, output_dir: Path, track: i
     picture, audio = (output_dir / f"{file.stem}.heard.{suffix}" for suffix in ("png", "wav"))
     check_writable(picture)
     check_writable(audio)
+    settings = pinned(settings)
     found = inspect(load(settings), settings, samples)
     png, wav = as_png(found, start), as_wav(found)
     if status:

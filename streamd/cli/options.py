@@ -15,13 +15,13 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SHARED = [
     click.option("--config", type=click.Path(path_type=Path), help="A settings file; config.yaml shows every key."),
-    click.option("--model", help="A size such as small or turbo, a hub id or a folder.  [default: base]"),
+    click.option("--model", help="A name from streamd models, a hub id or a folder.  [default: auto]"),
     click.option("--refine", "refine_model", metavar="MODEL", help="A larger model that corrects the first one."),
     click.option("--language", help="A code such as en or de.  [default: auto]"),
     click.option("--prompt", help="Text that the model reads as if it had come before the speech."),
     click.option("--term", "terms", multiple=True, help="A name or a piece of jargon to favour. Repeat it for more."),
     click.option("--translate", is_flag=True, default=None, help="Write English, whatever language is spoken."),
-    click.option("--kernels", type=click.Choice(["auto", "fused", "onnx"]), help="What runs Whisper on a CPU."),
+    click.option("--kernels", type=click.Choice(["auto", "fused", "onnx"]), help="What runs the model on a CPU."),
     click.option("--provider", type=click.Choice(["auto", "tensorrt", "cuda", "cpu"]), help="Where the model runs."),
     click.option("--endpointing/--no-endpointing", default=None, help="Whether a pause ends a segment."),
     click.option("--threads", type=int, help="Cores to use.  [default: all]"),

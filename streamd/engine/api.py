@@ -6,7 +6,7 @@ from typing import Self
 from streamd.audio.pcm import AudioFormat
 from streamd.config import Fillers, Settings
 from streamd.engine.driver import Driver
-from streamd.engine.loading import load
+from streamd.engine.selection import load_first
 from streamd.engine.stream.api import Stream
 from streamd.engine.stream.intake import Source
 from streamd.engine.stream.options import Passes, StreamOptions
@@ -22,8 +22,9 @@ class Engine:
         self._driver: Driver | None = None
 
     async def __aenter__(self) -> Self:
-        self._driver = Driver(await in_background(lambda: load(self._settings)), self._settings)
+        self._driver = Driver(await in_background(lambda: load_first(self._settings)), self._settings)
         try:
+            await self._driver.warm()
             await self._driver.second_model()
         except BaseException:
             await self.__aexit__()

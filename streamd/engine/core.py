@@ -11,14 +11,15 @@ from typing import Any
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
 from streamd.engine.loading import Loaded
-from streamd.engine.observer import Observer
+from streamd.engine.observer import Observer, Outcome
 from streamd.engine.scheduling.admission import Admission, Admittance
 from streamd.engine.scheduling.deadlines import Deadlines
 from streamd.engine.scheduling.detection import VadBatcher
+from streamd.engine.scheduling.ensemble import Ensemble, Role
 from streamd.engine.scheduling.job import Job
-from streamd.engine.scheduling.pool import ModelPool, Step
-from streamd.engine.scheduling.scheduler import SHORT
-from streamd.engine.second_pass.coordinator import Readiness, SecondPass
+from streamd.engine.scheduling.pool import Part
+from streamd.engine.scheduling.routing import Routing
+from streamd.engine.second_pass.coordinator import SecondPass
 from streamd.engine.stream.captions import Captions
 from streamd.engine.stream.guidance import GuidanceSchedule
 from streamd.engine.stream.notices import Notice, Turns
@@ -35,37 +36,43 @@ def _samples(milliseconds: int) -> int:
 
 
 @dataclass
-class FirstPass:
-    """The first model's steps: they write the captions, and tell admission what a stream costs."""
+class Writing:
+    """The steps that write a stream's captions, with whichever model."""
 
+    routing: Routing
     second: SecondPass
-    admission: Admission
     observer: Observer
 
     def take(self, stream: StreamState, due: Due) -> Work:
         return stream.take(due)
 
-    def apply(self, step: Step, updates: list[Update], now_s: float) -> None:
-        lengths_s = [len(part.chunk.samples) / SAMPLE_RATE for part in step.parts]
-        for (stream, _, chunk, _, due_s), update, length_s in zip(step.parts, updates, lengths_s, strict=True):
-            if not stream.is_closed:
-                self.second.follow(stream, stream.caption(chunk, update), now_s)
-            self.observer.decoded(length_s, now_s - due_s if chunk.live else None)
-        # Only steps like those of a full engine say what a full engine can carry.
-        if step.threads == 1 and step.queue in SHORT and all(part.chunk.live for part in step.parts):
-            self.admission.measure(lengths_s, now_s - step.started_s, now_s)
+    def apply(self, part: Part, update: Update, model: str, now_s: float) -> None:
+        stream, chunk = part.stream, part.chunk
+        self.observer.decoded(len(chunk.samples) / SAMPLE_RATE, now_s - part.due_s if chunk.live else None)
+        if stream.is_closed:
+            return
+        captioned = stream.caption(chunk, update, model)
+        self.second.follow(stream, captioned, now_s)
+        for final in captioned.finals:
+            if final.text:
+                self.observer.wrote(model)
+                self.routing.wrote(stream, final.language)
+        if update.declined_from is not None:
+            self.routing.declined(stream)
 
-    def fail(self, step: Step) -> list[StreamState]:
-        return step.streams
+    def survives_failure(self, stream: StreamState) -> bool:
+        return False
 
 
 class Core:
     def __init__(self, loaded: Loaded, settings: Settings, observer: Observer | None = None) -> None:
         self._settings, self._observer = settings, observer or Observer()
-        self.admission = Admission(settings.max_streams, loaded.workers, loaded.stream_cost)
-        self.second = SecondPass(settings, self._observer)
-        first_pass = FirstPass(self.second, self.admission, self._observer)
-        self.first = ModelPool("model", first_pass, loaded, settings.max_streams)
+        self.ensemble = Ensemble(loaded, settings)
+        self.first = self.ensemble.pools[Role.FIRST]
+        self.admission = Admission(settings.max_streams, loaded.workers, self.first.cost)
+        self.routing = Routing(self.ensemble, self.admission, loaded.workers)
+        self.second = SecondPass(self.ensemble, self._observer)
+        self._writing = Writing(self.routing, self.second, self._observer)
         self._detector = VadBatcher(loaded.vad)
         self._stalls: Deadlines[StreamState] = Deadlines()
         self._changed: dict[StreamState, None] = {}  # These are reviewed at the next plan.
@@ -83,10 +90,11 @@ class Core:
 
     def _check_guidance(self, guidance: Guidance, passes: Passes, *, live: bool) -> None:
         """The first model takes over from a larger one that fails to load, and when a live stream is turned away."""
-        if passes is not Passes.BEST or self.second.readiness is not Readiness.READY or live:
-            self.first.check(guidance)
-        if passes is Passes.BEST:
-            self.second.check(guidance)
+        larger = self.ensemble.pools.get(Role.REFINE) if passes is Passes.BEST else None
+        if larger is None or live:
+            self.first.model.check(guidance)
+        if larger:
+            larger.model.check(guidance)
 
     def open(self, options: StreamOptions, now_s: float) -> StreamState:
         settings, guidance = self._settings, self.check(options, now_s)
@@ -101,7 +109,9 @@ class Core:
         turns, live = Turns(options.turn_gap_ms) if options.notices else None, options.partials
         stream = StreamState(track, captions, GuidanceSchedule(guidance), turns, live, live and endpointing)
         self.admission.enter(stream, now_s, replaces=options.replaces)
-        self.second.enter(stream, options.passes)
+        self.routing.enter(stream, options.passes)
+        if options.passes is Passes.BOTH:
+            self.second.enter(stream)
         return stream
 
     def write(self, stream: StreamState, samples: Floats) -> bool:
@@ -128,7 +138,7 @@ class Core:
     def retune(self, stream: StreamState, options: StreamOptions) -> None:
         """Use other guidance for the audio that follows. Raises `SettingsError`."""
         if (guidance := options.guidance(self._settings)) != stream.guidance.newest:
-            self._check_guidance(guidance, self.second.passes_of(stream), live=stream.is_live)
+            self._check_guidance(guidance, self.routing.passes_of(stream), live=stream.is_live)
             stream.guidance.change(stream.received_samples, guidance)
 
     def set_pause(self, stream: StreamState, endpoint_ms: int) -> None:
@@ -150,8 +160,9 @@ class Core:
         self._stalls.clear(stream)
         self._detector.review(stream, worker_is_free=False)
         self.admission.leave(stream)
-        self.first.remove(stream)
+        self.routing.leave(stream)
         self.second.leave(stream)
+        self.ensemble.remove(stream)
         self._news[stream] = None
 
     # The methods below are what a driver does.
@@ -159,7 +170,7 @@ class Core:
     @property
     def next_s(self) -> float:
         """When to plan again, if nothing else happens first."""
-        parts = (self._detector, self.first, self.second, self.admission, self._stalls)
+        parts = (self._detector, self.ensemble, self.routing, self.second, self.admission, self._stalls)
         return min(part.next_s for part in parts)
 
     def stalled(self, now_s: float) -> list[StreamState]:
@@ -172,22 +183,25 @@ class Core:
         return streams
 
     def plan(self, now_s: float) -> list[Job]:
+        pools = self.ensemble.pools
         for stream in self.admission.fallen_quiet(now_s):
-            self.first.vacate(stream)
+            self.routing.rest(stream)
+            if writer := self.routing.writer_of(stream):
+                pools[writer].vacate(stream)
         self._changed.update(dict.fromkeys(self.admission.out_of_grace(now_s)))
-        if holder := self.first.must_yield(now_s):
-            self.mark(holder, None)
-        for holder in self.second.must_end_segment(now_s):
-            self.mark(holder, None)
-        while changed := [*self.first.grant_slots(), *self.second.changed(now_s), *self._changed]:
+        self.routing.review(now_s)
+        for role, pool in pools.items():
+            if (holder := pool.must_yield(now_s)) and role is Role.REFINE and holder in self.second:
+                self.second.end_text(holder)
+            elif holder:
+                self.mark(holder, None)
+        while changed := [*self.ensemble.grant_slots(), *self.second.changed(now_s), *self._changed]:
             self._changed = {}
             for stream in dict.fromkeys(changed):
                 self._review(stream, now_s)
-        jobs: list[Job] = [*self._detector.plan(now_s)]
-        jobs += self.first.plan(now_s, anyone_live=self.admission.active_streams > 0)
-        if not self.first.keeps_short_steps_waiting:
-            jobs += self.second.plan(now_s)
-        return jobs
+        anyone_live, anyone_revised = self.admission.active_streams > 0, len(self.second) > 0
+        detections = self._detector.plan(now_s)
+        return [*detections, *self.ensemble.plan(now_s, anyone_live=anyone_live, anyone_revised=anyone_revised)]
 
     def _review(self, stream: StreamState, now_s: float) -> None:
         """Bring a stream's events, and its place in each queue, up to date."""
@@ -197,18 +211,19 @@ class Core:
         is_held = self._admit(stream, now_s) is Admittance.WAIT
         if stream.phase is not StreamPhase.REVISING:
             self._answer(stream)
+        self.second.review(stream, now_s)
         due = None if is_held or stream.reader_is_behind or self.second.holds_back(stream) else stream.track.due()
-        # A stream that is being turned away must hear of it soon, and one that holds no speech can wait.
-        live = self.admission.is_speaking(stream) or stream.error is not None
         try:
-            self.second.review(stream, due, now_s, live=live)
+            writer = self.routing.choose(stream, due, now_s) if due else self.routing.writer_of(stream)
         except SettingsError as error:
             self.close(stream, error)
             return
-        if self.second.passes_of(stream) is not Passes.BEST:
-            self.first.offer(stream, due, now_s, live=live)
+        if writer:
+            # A stream that is being turned away must hear of it soon, and one that holds no speech can wait.
+            live = self.admission.is_speaking(stream) or stream.error is not None
+            self.ensemble.pools[writer].offer(stream, self._writing, due, now_s, live=live)
         self._detector.review(stream, worker_is_free=self.first.has_free_worker)
-        if stream.phase is StreamPhase.REVISING and self.second.passes_of(stream) is not Passes.BOTH:
+        if stream.phase is StreamPhase.REVISING and stream not in self.second:
             stream.deliver([] if stream.error else [Done()])
             self.close(stream, stream.error)
 
@@ -229,7 +244,7 @@ class Core:
         if notices and isinstance(notices[-1], Done):
             notices.pop()
             stream.phase = StreamPhase.REVISING
-            self.first.remove(stream)
+            self.routing.finish(stream)
         stream.deliver(notices)
 
     def apply(self, job: Job, results: Any, now_s: float) -> None:
@@ -243,10 +258,19 @@ class Core:
         for stream in job.fail(now_s):
             self.close(stream, error)
 
-    def lose_second(self, error: StreamdError) -> None:
-        """The larger model cannot be used. Only streams that it had begun to write end, because it held their words."""
-        for stream in self.second.retire():
+    def start(self, role: Role, loaded: Loaded) -> None:
+        """A further model has loaded."""
+        self.ensemble.start(role, loaded)
+        self._changed.update(dict.fromkeys(self.routing.streams))
+
+    def lose(self, role: Role, error: StreamdError) -> None:
+        """A further model cannot be used. Only streams that it had begun to write end, because it held their words."""
+        if role is Role.REFINE:
+            self.second.stop_revising(Outcome.FAILED)
+        for stream in self.routing.retire(role):
             self.close(stream, error)
+        self.ensemble.retire(role)
+        self._changed.update(dict.fromkeys(self.routing.streams))
 
     def _finish(self, job: Job, now_s: float) -> None:
         self._observer.ran(job.stage, len(job.streams), now_s - job.started_s)

@@ -12,20 +12,27 @@ from streamd.config import Settings
 from streamd.engine.core import Core
 from streamd.engine.loading import Loaded, load_second
 from streamd.engine.observer import Observer
+from streamd.engine.scheduling.ensemble import Readiness, Role
 from streamd.engine.scheduling.job import Job
-from streamd.engine.second_pass.coordinator import Readiness
+from streamd.engine.selection import candidates, load_better
 from streamd.engine.stream.handle import Handle
 from streamd.engine.stream.intake import Source
 from streamd.engine.stream.options import StreamOptions
 from streamd.engine.stream.state import StreamState
 from streamd.engine.threads import Priority, WorkerLostError, Workers, in_background
 from streamd.errors import ClosedError, ModelError, StreamdError, one_line
+from streamd.models.hub import is_here
 
 log = logging.getLogger(__name__)
 
 HUNG_S = 300  # The largest model on a slow CPU needs a minute for its longest step.
 _HUNG_CHECKS = 10
 _TIMER_S = 0.001  # A timer may fire this much early, and a turn before its time would do nothing.
+_WARM_LOAD_S = 10  # A model that takes longer is being built for the first time.
+_LOAD_FAILURES = {
+    Role.BETTER: "the better model did not load, so the first one writes everything: %s",
+    Role.REFINE: "the larger model did not load, so there will be no revisions: %s",
+}
 
 
 class Driver:
@@ -36,8 +43,8 @@ class Driver:
         observer: Observer | None = None,
         second: Callable[[Settings], Loaded] = load_second,
     ) -> None:
-        """If the settings name a larger model, `second` loads it while streams already run."""
-        self.model_name, self._second_name = loaded.model.name, settings.refine_model
+        """Further models load while streams already run. `second` loads that of the second pass."""
+        self._second_name = settings.refine_model
         self._core = Core(loaded, settings, observer)
         self._loop = asyncio.get_running_loop()
         self._workers = {"vad": Workers(1, "streamd-vad"), "model": Workers(loaded.workers, "streamd-model")}
@@ -48,10 +55,13 @@ class Driver:
         self._closed = False
         self._watchdog = self._loop.create_task(self._watch())
         self.failure: asyncio.Future[ModelError] = self._loop.create_future()  # It is set if the engine cannot go on.
-        self._loading: asyncio.Future[Loaded] | None = None
+        self._loading: dict[Role, asyncio.Future[Any]] = {}
+        self._loaded = [loaded]
+        self._better = next((model.repository for model in candidates(settings, loaded)), None)
+        if self._better:
+            self._load_behind(Role.BETTER, partial(load_better, settings, loaded), Priority.NORMAL)
         if settings.refine_model is not None:
-            self._loading = in_background(partial(second, settings), Priority.LOW)
-            self._loading.add_done_callback(self._start_second)
+            self._load_behind(Role.REFINE, partial(second, settings), Priority.LOW)
 
     @property
     def streams(self) -> int:
@@ -62,19 +72,36 @@ class Driver:
         """How many streams may be open if `max_streams` is set, and otherwise how many may speak, as of now."""
         return self._core.admission.capacity(time.monotonic())
 
+    def readiness(self, role: Role) -> Readiness:
+        return self._core.ensemble.readiness(role)
+
     @property
-    def second_pass(self) -> Readiness:
-        return self._core.second.readiness
+    def model_name(self) -> str:
+        """The best model that a live stream can get now."""
+        return self._core.ensemble.pools.get(Role.BETTER, self._core.first).model.name
 
     @property
     def best_model_name(self) -> str:
-        """The model that writes recordings. They wait for a larger one that is loading, but not for one that failed."""
-        return self._second_name if self._second_name and self.second_pass is not Readiness.ABSENT else self.model_name
+        """The model that writes recordings. They wait for one that is loading, but not for one that failed."""
+        if self._second_name and self.readiness(Role.REFINE) is not Readiness.ABSENT:
+            return self._second_name
+        return self._better if self._better and self.readiness(Role.BETTER) is Readiness.LOADING else self.model_name
+
+    async def warm(self) -> None:
+        """Wait a little for a better model that needs no download, so that the first words get it too."""
+        if self._better and is_here(self._better):
+            await asyncio.wait([self._loading[Role.BETTER]], timeout=_WARM_LOAD_S)
+
+    def claim_memory(self) -> None:
+        """Blocks while the models take the working memory that rare steps would take later."""
+        for loaded in self._loaded:
+            if loaded.slots > 1:
+                loaded.model.claim_memory()
 
     async def second_model(self) -> None:
-        """Wait until any larger model has loaded, and raise what kept it from loading."""
-        if self._loading:
-            await asyncio.shield(self._loading)
+        """Wait until any model for the second pass has loaded, and raise what kept it from loading."""
+        if Role.REFINE in self._loading:
+            await asyncio.shield(self._loading[Role.REFINE])
 
     def check(self, options: StreamOptions) -> None:
         """Raises what `open` would."""
@@ -157,14 +184,24 @@ class Driver:
             fault = ModelError(f"the {job.stage} step failed; open a new stream ({one_line(error)})")
             self._core.fail(job, fault, now_s)
 
-    def _start_second(self, loading: asyncio.Future[Loaded]) -> None:
-        if error := loading.exception():
-            log.error("the larger model did not load, so there will be no revisions: %s", one_line(error))
-            self._core.lose_second(ModelError(one_line(error)))
+    def _load_behind(self, role: Role, loader: Callable[[], Loaded | None], priority: Priority) -> None:
+        self._core.ensemble.loading.add(role)
+        self._loading[role] = in_background(loader, priority)
+        self._loading[role].add_done_callback(partial(self._start, role))
+
+    def _start(self, role: Role, loading: asyncio.Future[Loaded | None]) -> None:
+        if (error := loading.exception()) or (loaded := loading.result()) is None:
+            if error:
+                log.error(_LOAD_FAILURES[role], one_line(error))
+            self._core.lose(role, ModelError("the model did not load"))
         elif not self._closed:
-            self._workers["refine"] = Workers(loading.result().workers, "streamd-refine", Priority.LOW)
-            self._core.second.start(loading.result())
-            log.info("the second pass is ready")
+            if role is Role.REFINE:
+                self._workers["refine"] = Workers(loaded.workers, "streamd-refine", Priority.LOW)
+                log.info("the second pass is ready")
+            else:
+                self._loaded.append(loaded)
+                log.info("%s is ready, and writes the speech that there is room for", loaded.model.name)
+            self._core.start(role, loaded)
         self._wake()
 
     async def _watch(self) -> None:
@@ -179,7 +216,9 @@ class Driver:
     def _lose_worker(self, job: Job, reason: str) -> None:
         if job.stage == "refine":
             log.error("the larger model's worker was lost (%s), so there will be no more revisions", reason)
-            self._core.lose_second(ModelError(f"the larger model's worker was lost ({reason}); open a new stream"))
+            self._core.lose(
+                Role.REFINE, ModelError(f"the larger model's worker was lost ({reason}); open a new stream")
+            )
             self._wake()
         else:
             self._fail(f"a worker was lost ({reason})")

@@ -23,7 +23,10 @@ class Observer:
         """A batch went through `vad`, `model` or `refine`."""
 
     def decoded(self, audio_s: float, lag_s: float | None) -> None:
-        """A step of the first model finished, `lag_s` after it came due. A file may wait, so its steps have no lag."""
+        """A step that writes captions finished, `lag_s` after it came due. A file's steps have no lag."""
+
+    def wrote(self, model: str) -> None:
+        """A model has written a final."""
 
     def lost(self, audio_s: float) -> None:
         """A stream was dropped or failed with this much audio still to decode."""

@@ -1,7 +1,9 @@
 """Error rate, word delay, flicker and cost over a manifest."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import Settings
@@ -20,11 +22,13 @@ def evaluate(
     partials: bool,
     language: str | None,
     second: Loaded | None = None,
+    better: Loaded | None = None,
     timed: bool = True,
-) -> tuple[dict[str, object], list[dict[str, str]]]:
+) -> tuple[dict[str, Any], list[dict[str, str]]]:
     """The figures, and each recording's transcript. `language` overrides the manifest's."""
     tally, revised, transcripts = Tally(), Tally(), []
     revision_delays_s: list[float] = []
+    finals: Counter[str] = Counter()
     audio_s = cpu_s = 0.0
     for item in items:
         samples, started_s = item.samples(), time.process_time()
@@ -32,12 +36,14 @@ def evaluate(
         viewing, heard_in = Viewing(), "en"
         newest: dict[int, str] = {}  # Each segment's text, after any revision.
         finals_s: dict[int, float] = {}
-        for at_s, event in replay(loaded, settings, samples, asked, partials=partials, timed=timed, second=second):
+        events = replay(loaded, settings, samples, asked, partials=partials, timed=timed, second=second, better=better)
+        for at_s, event in events:
             if isinstance(event, Partial):
                 viewing.partial(at_s, event.text, event.stable)
             elif isinstance(event, Final):
                 viewing.final(at_s, event.text)
                 heard_in, newest[event.segment], finals_s[event.segment] = event.language, event.text, at_s
+                finals[str(event.model)] += bool(event.text)
             elif isinstance(event, Revision):
                 newest[event.segment] = event.text
                 revision_delays_s.append(at_s - finals_s[event.segment])
@@ -51,7 +57,8 @@ def evaluate(
             revised.add(corrected, item.text, spoken, None)
             texts["revised"] = corrected.text
         transcripts.append({"audio": str(item.audio), **texts, "language": heard_in})
-    figures = {"model": loaded.model.name, "recordings": len(transcripts), **tally.summary()}
+    figures = {"model": (better or loaded).model.name, "recordings": len(transcripts), **tally.summary()}
+    figures["finals"] = dict(finals)
     if second:
         figures |= {"refine_model": second.model.name, "revised_errors": revised.errors}
         figures |= {"revised_error_rate": revised.summary()["error_rate"], "revision_s": percentiles(revision_delays_s)}

@@ -9,6 +9,7 @@ from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
 from streamd.engine.core import Core
 from streamd.engine.loading import Loaded
+from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.events import Done
@@ -26,14 +27,16 @@ def replay(
     partials: bool,
     timed: bool = True,
     second: Loaded | None = None,
+    better: Loaded | None = None,
 ) -> Iterator[tuple[float, Notice]]:
     """Each event, with the time at which it would arrive. Unless `timed`, steps take no time, and runs repeat.
 
-    With a `second` model, the finals are revised.
+    With a `second` model, the finals are revised. A `better` one writes all that it can.
     """
     core = Core(loaded, settings)
-    if second:
-        core.second.start(second)
+    for role, further in {Role.REFINE: second, Role.BETTER: better}.items():
+        if further:
+            core.start(role, further)
     simulation = Simulation(core, real_time if timed else no_time)
     stream = core.open(StreamOptions(language, partials=partials, passes=Passes.BOTH if second else Passes.FIRST), 0)
     frame_samples = FRAME_SAMPLES if partials else SAMPLE_RATE

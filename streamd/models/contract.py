@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from streamd.audio import Floats
+from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Fillers, Settings
 from streamd.errors import SettingsError
 from streamd.models import weights
@@ -15,6 +15,9 @@ from streamd.models.diagnostics import Diagnostics
 from streamd.runtime.providers import Runtime
 from streamd.text.languages import OTHER_CODES
 from streamd.text.scripts import primary_tag
+
+MAX_DECLINED_SAMPLES = 8 * SAMPLE_RATE
+"""How far before its chunk an update may decline audio."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +29,7 @@ class Guidance:
     terms: tuple[str, ...] = ()  # names and jargon that decoding favours
     translate: bool = False  # whether the text is to be in English, whatever is spoken
     fillers: Fillers = "drop"  # what the engine does with "um" and "uh"; a model always writes them
+    is_screened: bool = False  # whether another model watches for the languages that this one lacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,7 @@ class Update:
     settled: list[Piece]
     tentative: list[Piece]
     language: str
+    declined_from: int | None = None  # Another model must hear the audio from this sample on. The state is then spent.
 
 
 class Threading(Enum):
@@ -114,6 +119,10 @@ class Model(ABC, Generic[State]):
     def step(self, batch: Sequence[tuple[State, Chunk]], threads: int = 1) -> list[Update]:
         """Advance each stream by its chunk. `threads` is how many cores the step may use."""
 
+    def identify(self, slot: int, samples: Floats, threads: int = 1) -> Mapping[str, float]:
+        """The probability of each language for a few seconds of speech, if the model can tell. It overwrites `slot`."""
+        return {}
+
     def disagreement(self, samples: Floats, text: str) -> float | None:
         """For the self-test: the share of probability that differs from a plain computation's, if there is one.
 
@@ -123,6 +132,21 @@ class Model(ABC, Generic[State]):
 
     def diagnostics(self) -> Diagnostics:
         return Diagnostics()
+
+
+@dataclass(frozen=True)
+class KnownModel:
+    """A model that has been measured, so that `auto` can judge it before downloading it. docs/models.md has the run."""
+
+    name: str
+    repository: str
+    errors: float  # In percent.
+    cost: float  # The CPU of a live stream, over that of the fallback model's.
+    memory_gb: float
+    download_gb: float
+    language_count: int
+    languages: tuple[str, ...] = ()  # Their codes, if it lacks any of the fallback model's.
+    translates: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +161,7 @@ class Family:
     is_whole: Callable[[Path], bool] = weights.is_whole  # Whether a download lacks nothing.
     builds_graphs: bool = False  # Whether streamd converts the weights itself, and so can have them in any precision.
     batch_sizes: Sequence[int] = (1, 2, 4, 8)  # Those that `bench` times.
+    known: Sequence[KnownModel] = ()
     built_in_as: str = ""  # The name of a model that needs no files.
 
 

@@ -10,6 +10,12 @@ FAMILIES = (scripted.FAMILY, sherpa.FAMILY, whisper.FAMILY, parakeet.FAMILY)
 
 SHORT_NAMES = {name: repository for family in FAMILIES for name, repository in family.short_names.items()}
 
+KNOWN = sorted((model for family in FAMILIES for model in family.known), key=lambda model: model.errors)
+"""From the most accurate down."""
+
+FALLBACK = whisper.BASE
+"""`auto` always has this model, which is quick, knows most languages and translates."""
+
 
 def built_in(name: str) -> Family | None:
     """The family of a model that is part of streamd. Such a model has no files, and reads tones instead of speech."""

@@ -28,13 +28,9 @@ def fetch(name: str) -> Path:
     if name.count("/") != 1 or name.startswith((".", "/", "~")):
         raise ModelError(f"model {name!r} is neither a folder, a size ({', '.join(SHORT_NAMES)}) nor a hub id")
     try:
-        with suppress(LocalEntryNotFoundError):
-            folder = _local_copy(name)
-            # A download may have been cut short, or another program may have fetched only some of the files.
-            if any(family.is_whole(folder) for family in FAMILIES):
-                return folder
-        log.info("downloading %s", name)
-        _download(name)
+        if not is_here(name):
+            log.info("downloading %s", name)
+            _download(name)
         return _local_copy(name)
     except DamageError:
         raise
@@ -42,6 +38,14 @@ def fetch(name: str) -> Path:
         raise ModelError(
             f"cannot download {name}: check the name and the network, or give a folder ({one_line(error)})"
         ) from error
+
+
+def is_here(repository: str) -> bool:
+    """A download may have been cut short, or another program may have fetched only some of the files."""
+    with suppress(LocalEntryNotFoundError):
+        folder = _local_copy(repository)
+        return any(family.is_whole(folder) for family in FAMILIES)
+    return False
 
 
 def _local_copy(repository: str) -> Path:

@@ -124,6 +124,8 @@ class Entry:
                 {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
                 for word in final.words
             ]
+        if final.model:
+            fields["model"] = final.model
         if self.is_revision:
             fields["by"] = caption.by or "model"
         if caption.missing:
@@ -181,7 +183,7 @@ def revised(head: Head, caption: Caption, revision: Revision) -> Caption:
     """`revision` is in the publisher's own times."""
     new = shifted(revision, caption.final.segment, caption.offset_s)
     final = replace(caption.final, text=new.text, start=new.start, end=new.end, language=new.language, words=new.words)
-    return replace(caption, final=final, revised_seq=head.seq + 1, by="model")
+    return replace(caption, final=replace(final, model=new.model), revised_seq=head.seq + 1, by="model")
 
 
 def corrected(head: Head, caption: Caption, text: str) -> Caption:

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp
 
 from streamd.config import Settings
 from streamd.engine.driver import Driver
-from streamd.engine.loading import load
+from streamd.engine.selection import load_first
 from streamd.engine.threads import in_background
 from streamd.server.access import is_loopback, tls_context
 from streamd.server.local_publisher import caption_microphone
@@ -58,15 +58,15 @@ class Daemon:
             if not (settings.secret or is_loopback(settings.host)):
                 log.warning("there is no token, so anyone who reaches this machine can read and delete every room")
             await service.rooms.start()
-            loading = in_background(lambda: load(settings))
+            loading = in_background(lambda: load_first(settings))
             await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)
             if not loading.done():
                 return
             service.driver = driver = Driver(loaded := loading.result(), settings, service.metrics)
             service.metrics.describe(loaded, driver, settings)
+            await asyncio.wait([asyncio.ensure_future(driver.warm()), stopping], return_when=asyncio.FIRST_COMPLETED)
             service.started.set()
-            if loaded.slots > 1:
-                in_background(loaded.model.claim_memory)
+            in_background(driver.claim_memory)
             if self._microphone_room is not None:
                 chores.append(asyncio.create_task(caption_microphone(service, self._microphone_room)))
             if wyoming_port is not None and settings.wyoming_mdns:

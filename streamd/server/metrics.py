@@ -14,7 +14,7 @@ from streamd.config import Settings
 from streamd.engine.driver import Driver
 from streamd.engine.loading import Loaded
 from streamd.engine.observer import Observer, Outcome
-from streamd.engine.second_pass.coordinator import Readiness
+from streamd.engine.scheduling.ensemble import Readiness, Role
 from streamd.runtime import nvidia
 from streamd.runtime.cores import usable_cores
 
@@ -52,6 +52,7 @@ class Metrics(Observer):
         for ending in ("done", "dropped", "model_failed", "internal", "storage"):
             self.ended.labels(ending)
         self._audio = counter("streamd_decoded_audio_seconds", "Audio that the model decoded")
+        self._finals = counter("streamd_finals", "Finals that each model wrote", ["model"])
         self._lost = counter("streamd_lost_audio_seconds", "Speech received and never decoded")
         self._refined = counter(
             "streamd_second_pass_segments", "Segments that the second pass finished with", ["outcome"]
@@ -67,19 +68,20 @@ class Metrics(Observer):
         self._capacity.set_function(lambda: driver.capacity)
         facts = {
             "version": version("streamd"),
-            "model": driver.model_name,
+            "model": settings.model,
             "refine_model": settings.refine_model or "",
             "provider": loaded.runtime.provider,
             "cores": str(usable_cores()),
         }
         Info("streamd", "What is running", registry=self._registry).info(facts)
-        states = Gauge("streamd_second_pass", "1 for the larger model's state", ["state"], registry=self._registry)
 
-        def is_in(state: Readiness) -> float:
-            return float(driver.second_pass is state)
+        def is_in(role: Role, state: Readiness) -> float:
+            return float(driver.readiness(role) is state)
 
-        for state in Readiness:
-            states.labels(state).set_function(partial(is_in, state))
+        for role, name in {Role.REFINE: "streamd_second_pass", Role.BETTER: "streamd_better_model"}.items():
+            states = Gauge(name, "1 for the state of that model", ["state"], registry=self._registry)
+            for state in Readiness:
+                states.labels(state).set_function(partial(is_in, role, state))
         if loaded.runtime.on_gpu:
             gauge = Gauge("streamd_gpu_memory_bytes", "GPU memory in use, by all processes", registry=self._registry)
             gauge.set_function(nvidia.used_memory_bytes)
@@ -92,6 +94,9 @@ class Metrics(Observer):
         self._audio.inc(audio_s)
         if lag_s is not None:
             self._lag.observe(lag_s)
+
+    def wrote(self, model: str) -> None:
+        self._finals.labels(model).inc()
 
     def lost(self, audio_s: float) -> None:
         self._lost.inc(audio_s)

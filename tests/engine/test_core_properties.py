@@ -9,6 +9,7 @@ from rig import RATE, Guarded, script, scripted, talk
 
 from streamd import Done, Final, Flushed, Revision, Settings
 from streamd.engine.core import Core
+from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.scheduling.pool import Step
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import ModelError
@@ -69,13 +70,13 @@ def test_no_audio_is_lost_or_decoded_twice_no_slot_leaks_and_no_speaker_waits_wi
     dice = random.Random(seed)
     first = scripted(slots=dice.randint(2, 6), workers=dice.randint(1, 3), max_batch=dice.randint(1, 4))
     core = Core(first, Settings(refine_model="scripted"))
-    core.admission.measure = lambda *_: None  # Every client is to be served, however slow the steps are.
+    core.first.cost.measure = lambda *_: None  # Every client is to be served, however slow the steps are.
     clients, running, decoded = {}, [], defaultdict(list)
     loads_at, arrivals = dice.randrange(60), sorted(dice.randrange(150) for _ in range(10))
     for tick in range(5_000):
         now_s = tick * TICK_S
         if tick == loads_at:
-            core.second.start(scripted(Guarded("scripted?upper=true"), slots=2, workers=1))
+            core.start(Role.REFINE, scripted(Guarded("scripted?upper=true"), slots=2, workers=1))
         for _ in range(arrivals.count(tick)):
             client = Client(core, dice, now_s)
             clients[client.stream] = client
@@ -93,7 +94,7 @@ def test_no_audio_is_lost_or_decoded_twice_no_slot_leaks_and_no_speaker_waits_wi
                     core.fail(job, ModelError("the step failed"), now_s)
                     continue
                 for part in job.parts if isinstance(job, Step) else []:
-                    if job.stage == "model" or core.second.passes_of(part.stream) is Passes.BEST:
+                    if job.stage == "model" or part.serves is not core.second:
                         decoded[part.stream] += [np.zeros(part.chunk.pause_samples), part.chunk.samples]
                         clients[part.stream].served_s = now_s
                 core.apply(job, results, now_s)
@@ -112,4 +113,4 @@ def test_no_audio_is_lost_or_decoded_twice_no_slot_leaks_and_no_speaker_waits_wi
         if clients[stream].passes is not Passes.BEST:
             joined = np.concatenate(parts)
             assert np.array_equal(joined, clients[stream].audio[: len(joined)])
-    assert (core.first.slots_held, core.second.slots_held, core.admission.streams) == (0, 0, 0)
+    assert (core.first.slots_held, core.ensemble.pools[Role.REFINE].slots_held, core.admission.streams) == (0, 0, 0)

@@ -5,6 +5,7 @@ import pytest
 from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Partial, Revision
+from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.stream.options import Passes
 from streamd.errors import CapacityError
 
@@ -50,7 +51,7 @@ def test_a_speaker_keeps_their_partials(slots, count, audio, options):
 def test_a_speaker_keeps_their_revisions_beside_uploads(every):
     def make_rig():
         rig = Rig(refine_model="larger", second_cost=0.5)
-        rig.core.second.start(scripted(Guarded("scripted?upper=true"), workers=1))
+        rig.core.start(Role.REFINE, scripted(Guarded("scripted?upper=true"), workers=1))
         return rig
 
     upload = talk(script(900), every=every)
@@ -94,7 +95,7 @@ def test_a_stream_without_endpointing_counts_only_while_it_speaks():
 @pytest.mark.parametrize("backlog_s", [0, 4])
 def test_speakers_who_connect_at_once_get_their_words_before_they_are_turned_away(backlog_s, endpointing):
     rig = Rig(scripted(stream_cost=0.5))
-    rig.core.admission.measure = lambda *_: None
+    rig.core.first.cost.measure = lambda *_: None
     callers = [rig.call(talk(WORDS), backlog_s=backlog_s, endpointing=endpointing) for _ in range(7)]
     rig.finish()
     assert [caller.words for caller in callers[:4]] == [WORDS] * 4
@@ -108,7 +109,7 @@ def test_speakers_who_connect_at_once_get_their_words_before_they_are_turned_awa
 
 def test_a_stream_that_has_sent_all_its_audio_is_not_turned_away():
     rig = Rig(scripted(stream_cost=2))
-    rig.core.admission.measure = lambda *_: None
+    rig.core.first.cost.measure = lambda *_: None
     rig.call(SPEECH, backlog_s=2)
     brief = rig.call(talk(script(9), every=3), backlog_s=10)
     rig.finish(brief, within_s=2)
@@ -117,7 +118,7 @@ def test_a_stream_that_has_sent_all_its_audio_is_not_turned_away():
 
 def test_a_speaker_is_not_turned_away_if_a_place_frees_during_their_first_words():
     rig = Rig(scripted(stream_cost=2))
-    rig.core.admission.measure = lambda *_: None
+    rig.core.first.cost.measure = lambda *_: None
     leaving, staying = rig.call(SPEECH), rig.call(SPEECH)
     rig.run(1)
     rig.core.close(leaving.stream)
@@ -128,7 +129,7 @@ def test_a_speaker_is_not_turned_away_if_a_place_frees_during_their_first_words(
 @pytest.mark.parametrize("settings", [{"max_streams": 1}, {}])
 def test_a_stream_that_replaces_another_needs_no_place_of_its_own(settings):
     rig = Rig(scripted(stream_cost=2), **settings)
-    rig.core.admission.measure = lambda *_: None
+    rig.core.first.cost.measure = lambda *_: None
     rig.call(SPEECH)
     rig.run(1)
     with pytest.raises(CapacityError):

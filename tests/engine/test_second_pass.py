@@ -8,6 +8,7 @@ from rig import RATE, Guarded, Rig, script, scripted, talk
 
 from streamd import Done, Final, Partial, Revision, Word
 from streamd.engine.observer import Outcome
+from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.second_pass.reviser import MAX_WAIT_S
 from streamd.engine.second_pass.seams import is_credible, seam
 from streamd.engine.stream.options import Passes, StreamOptions
@@ -40,7 +41,7 @@ class Larger(Guarded):
 
 def two_passes(larger=None, first=None, **options):
     rig = Rig(scripted(first), refine_model="larger", **options)
-    rig.core.second.start(scripted(larger or Larger(), workers=1))
+    rig.core.start(Role.REFINE, scripted(larger or Larger(), workers=1))
     return rig
 
 
@@ -192,9 +193,9 @@ def test_streams_start_before_the_larger_model_has_loaded(loads):
     rig.run(8)
     assert (speaker.words, upload.words) == (script(9), [])
     if loads:
-        rig.core.second.start(scripted(Larger()))
+        rig.core.start(Role.REFINE, scripted(Larger()))
     else:
-        rig.core.lose_second(ModelError("it did not load"))
+        rig.core.lose(Role.REFINE, ModelError("it did not load"))
     rig.finish()
     assert speaker.revised_words == upload.words == (capitals(script(9)) if loads else script(9))
     assert speaker.events()[-1] == upload.events()[-1] == Done()

@@ -1,8 +1,8 @@
 """Whether there is room for another stream."""
 
-import math
 from enum import Enum, auto
 
+from streamd.engine.scheduling.cost import CostMeter
 from streamd.engine.scheduling.deadlines import Deadlines
 from streamd.engine.stream.state import StreamState
 from streamd.errors import CapacityError
@@ -13,11 +13,6 @@ QUIET_S = 15.0
 
 _PROBATION_S = 5.0
 _GRACE_S = 2.0  # A stream for which there is no room may finish its first words, and a place may free meanwhile.
-_STEP_OVERHEAD_S = 0.6  # A step costs about as much as this much more audio would, whatever its length.
-_FULL_CADENCE_S = 0.6  # The engine is full when each active stream gets a step this often.
-_MEMORY_S = 8.0
-_PRIOR_AUDIO_S = 2.0  # The measurement at start-up counts as much as steps over this much audio.
-_FULL_CADENCE_COST = (_FULL_CADENCE_S + _STEP_OVERHEAD_S) / _FULL_CADENCE_S
 
 
 class Admittance(Enum):
@@ -33,11 +28,9 @@ class Admission:
     So silent clients and files cost no places, and a host that has slowed admits fewer.
     """
 
-    def __init__(self, max_streams: int | None, workers: int, stream_cost: float) -> None:
-        """`stream_cost` is the share of a worker that one active stream was measured to need at start-up."""
-        self._max_streams, self._workers = max_streams, workers
-        self._prior_s = _PRIOR_AUDIO_S * stream_cost / _FULL_CADENCE_COST
-        self._spent_s = self._audio_s = self._measured_at_s = 0.0
+    def __init__(self, max_streams: int | None, workers: int, cost: CostMeter) -> None:
+        """`cost` is the first model's, because any stream can move to that."""
+        self._max_streams, self._workers, self._cost = max_streams, workers, cost
         self._probation_ends_s: dict[StreamState, float] = {}
         self._grace_ends_s: dict[StreamState, float] = {}
         self._graces: Deadlines[StreamState] = Deadlines()
@@ -61,9 +54,7 @@ class Admission:
     def capacity(self, now_s: float) -> int:
         if self._max_streams is not None:
             return self._max_streams
-        self._fade(now_s)
-        stream_cost = _FULL_CADENCE_COST * (self._spent_s + self._prior_s) / (self._audio_s + _PRIOR_AUDIO_S)
-        return max(1, min(int(self._workers / stream_cost), MAX_OPEN_STREAMS))
+        return max(1, min(int(self._workers / self._cost.stream_cost(now_s)), MAX_OPEN_STREAMS))
 
     def check(self, now_s: float, *, live: bool) -> None:
         """Raises `CapacityError` if a new stream would be refused."""
@@ -117,13 +108,3 @@ class Admission:
 
     def fallen_quiet(self, now_s: float) -> list[StreamState]:
         return self._active.expired(now_s)
-
-    def measure(self, steps_s: list[float], duration_s: float, now_s: float) -> None:
-        """A worker took `duration_s` over live steps of these lengths."""
-        self._fade(now_s)
-        self._spent_s += duration_s
-        self._audio_s += sum(steps_s) + _STEP_OVERHEAD_S * len(steps_s)
-
-    def _fade(self, now_s: float) -> None:
-        kept = math.exp(min(0.0, self._measured_at_s - now_s) / _MEMORY_S)
-        self._spent_s, self._audio_s, self._measured_at_s = self._spent_s * kept, self._audio_s * kept, now_s

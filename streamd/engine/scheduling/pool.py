@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
+from streamd.audio import SAMPLE_RATE
 from streamd.engine.loading import Loaded
-from streamd.engine.scheduling.scheduler import Claim, Queue, Scheduler
+from streamd.engine.scheduling.cost import CostMeter
+from streamd.engine.scheduling.scheduler import SHORT, Claim, Queue, Scheduler
 from streamd.engine.scheduling.slots import Slots
 from streamd.engine.stream.fillers import FillerDropper
 from streamd.engine.stream.guidance import differs_beyond_terms
 from streamd.engine.stream.state import StreamState, Work
 from streamd.engine.stream.track import Due, Need
-from streamd.models.contract import Chunk, Guidance, Model, Piece, Update
+from streamd.models.contract import Chunk, Guidance, Piece, Update
 
 Stage = Literal["model", "refine"]
 
@@ -20,13 +22,14 @@ _LIVE_SLOT_SHARE = 0.25  # Where there may be more streams than slots, this shar
 
 
 class Pass(Protocol):
-    """What a pool's steps are for. It brings their audio, and `Step` passes its `apply` and `fail` on to it."""
+    """What a stream's steps are for. It brings their audio, and takes their results."""
 
     def take(self, stream: StreamState, due: Due) -> Work: ...
 
-    def apply(self, step: "Step", updates: list[Update], now_s: float) -> None: ...
+    def apply(self, part: "Part", update: Update, model: str, now_s: float) -> None: ...
 
-    def fail(self, step: "Step") -> list[StreamState]: ...
+    def survives_failure(self, stream: StreamState) -> bool:
+        """A step has raised."""
 
 
 @dataclass(eq=False)
@@ -39,6 +42,21 @@ class Seat:
     end: int
     fillers: FillerDropper = field(default_factory=FillerDropper)
 
+    def tidied(self, update: Update, chunk: Chunk) -> Update:
+        """The model's update without its fillers, and in heard samples."""
+        declined_from = update.declined_from
+        update = self.fillers.apply(update, self.guidance, closes=chunk.closes or declined_from is not None)
+        if not self.origin:
+            return update
+        declined_from = None if declined_from is None else declined_from + self.origin
+        return Update(self._moved(update.settled), self._moved(update.tentative), update.language, declined_from)
+
+    def _moved(self, pieces: list[Piece]) -> list[Piece]:
+        return [
+            replace(piece, start_sample=piece.start_sample + self.origin, end_sample=piece.end_sample + self.origin)
+            for piece in pieces
+        ]
+
 
 class Part(NamedTuple):
     """One stream's share of a step."""
@@ -48,6 +66,7 @@ class Part(NamedTuple):
     chunk: Chunk
     end: int  # The heard sample at which the chunk ends.
     due_s: float
+    serves: Pass
 
 
 @dataclass(eq=False)
@@ -55,7 +74,6 @@ class Step:
     """A job: one batch through a model. Its updates count heard samples."""
 
     pool: "ModelPool"
-    model: Model[Any]
     parts: list[Part]
     queue: Queue
     threads: int
@@ -70,40 +88,53 @@ class Step:
         return [part.stream for part in self.parts]
 
     def run(self) -> list[Update]:
-        updates = self.model.step([(part.seat.state, part.chunk) for part in self.parts], self.threads)
-        return [
-            _shifted(seat.fillers.apply(update, seat.guidance, closes=chunk.closes), seat.origin)
-            for update, (_, seat, chunk, *_) in zip(updates, self.parts, strict=True)
-        ]
+        updates = self.pool.model.step([(part.seat.state, part.chunk) for part in self.parts], self.threads)
+        return [part.seat.tidied(update, part.chunk) for update, part in zip(updates, self.parts, strict=True)]
 
     def apply(self, results: list[Update], now_s: float) -> None:
         self.pool.finish(self, now_s)
-        self.pool.serves.apply(self, results, now_s)
+        # Only steps like those of a full engine say what a full engine can carry.
+        if self.threads == 1 and self.queue in SHORT and all(part.chunk.live for part in self.parts):
+            lengths_s = [len(part.chunk.samples) / SAMPLE_RATE for part in self.parts]
+            self.pool.cost.measure(lengths_s, now_s - self.started_s, now_s)
+        for part, update in zip(self.parts, results, strict=True):
+            part.serves.apply(part, update, self.pool.model.name, now_s)
 
     def fail(self, now_s: float) -> list[StreamState]:
         self.pool.finish(self, now_s)
-        return self.pool.serves.fail(self)
+        return [part.stream for part in self.parts if not part.serves.survives_failure(part.stream)]
 
 
-def _shifted(update: Update, origin: int) -> Update:
-    def moved(pieces: list[Piece]) -> list[Piece]:
-        return [
-            replace(piece, start_sample=piece.start_sample + origin, end_sample=piece.end_sample + origin)
-            for piece in pieces
-        ]
+class Team:
+    """Workers, and the pools that share them."""
 
-    return Update(moved(update.settled), moved(update.tentative), update.language) if origin else update
+    def __init__(self, stage: Stage, workers: int) -> None:
+        self.stage = stage
+        self.scheduler: Scheduler[StreamState] = Scheduler(workers, {})
+        self.pools: list[ModelPool] = []
+
+    def plan(self, now_s: float, *, anyone_live: bool) -> list[Step]:
+        """A step for each free worker that has something to do."""
+        steps = []
+        while claims := self.scheduler.next_batch(now_s, anyone_live=anyone_live):
+            # With fewer streams than cores, each step gets a share of the spare ones.
+            sharers = min(sum(pool.slots_held for pool in self.pools), self.scheduler.workers)
+            steps.append(cast(ModelPool, claims[0].model).step(claims, sharers, now_s))
+        return steps
 
 
 class ModelPool:
     """A stream has at most one step in flight here, and keeps its slot until that has returned."""
 
-    def __init__(self, stage: Stage, serves: Pass, loaded: Loaded, max_streams: int | None) -> None:
-        self.stage, self.serves, self._loaded = stage, serves, loaded
-        self._scheduler: Scheduler[StreamState] = Scheduler(loaded.workers, loaded.max_batch)
+    def __init__(self, team: Team, loaded: Loaded, max_streams: int | None) -> None:
+        self.stage, self.model, self.cost = team.stage, loaded.model, CostMeter(loaded.stream_cost)
+        self._scheduler, self._step_cores = team.scheduler, loaded.step_cores
+        team.scheduler.max_batches[self] = loaded.max_batch
+        team.pools.append(self)
         has_enough = loaded.slots == 1 or loaded.slots >= (max_streams or math.inf)
         reserved = 0 if has_enough else max(1, int(loaded.slots * _LIVE_SLOT_SHARE))
         self._slots: Slots[StreamState] = Slots(loaded.slots, reserved)
+        self._passes: dict[StreamState, Pass] = {}
         self._seats: dict[StreamState, Seat] = {}
         self._stepping: set[StreamState] = set()
         self._leaving: set[StreamState] = set()
@@ -118,26 +149,19 @@ class ModelPool:
         return self._scheduler.free_workers > 0
 
     @property
-    def keeps_short_steps_waiting(self) -> bool:
-        return self._scheduler.has_short_claims
-
-    @property
     def next_s(self) -> float:
         return min(self._scheduler.next_s, self._yield_at_s)
-
-    def check(self, guidance: Guidance) -> None:
-        """Raises `SettingsError` for guidance that the model cannot take."""
-        self._loaded.model.check(guidance)
 
     def is_stepping(self, stream: StreamState) -> bool:
         return stream in self._stepping
 
-    def offer(self, stream: StreamState, due: Due | None, now_s: float, *, live: bool) -> None:
+    def offer(self, stream: StreamState, serves: Pass, due: Due | None, now_s: float, *, live: bool) -> None:
         """Say what step `stream` could take now, if any."""
+        self._passes[stream] = serves
         if due is None or stream in self._stepping:
             self._scheduler.withdraw(stream)
         elif self._slots.acquire(stream, live=live):
-            self._scheduler.offer(stream, due.samples, now_s, closes=due.closes, live=live)
+            self._scheduler.offer(stream, self, due.samples, now_s, closes=due.closes, live=live)
         elif self._yield_at_s == math.inf:
             self._yield_at_s = now_s + _SLOT_PATIENCE_S
 
@@ -159,19 +183,14 @@ class ModelPool:
         has_work = stream in self._stepping or self._scheduler.has_claim(stream)
         return not has_work and stream.track.need() is not Need.BACKLOG
 
-    def plan(self, now_s: float, *, anyone_live: bool) -> list[Step]:
-        """A step for each free worker that has something to do."""
-        steps = []
-        while claims := self._scheduler.next_batch(now_s, anyone_live=anyone_live):
-            parts = [self._part(claim) for claim in claims]
-            # With fewer streams than cores, each step gets a share of the spare ones.
-            threads = max(1, self._loaded.step_cores // min(self._slots.held, self._loaded.workers))
-            steps.append(Step(self, self._loaded.model, parts, claims[0].queue, threads, now_s))
-        return steps
+    def step(self, claims: list[Claim[StreamState]], sharers: int, now_s: float) -> Step:
+        """`sharers` steps may run at once."""
+        parts = [self._part(claim) for claim in claims]
+        return Step(self, parts, claims[0].queue, max(1, self._step_cores // sharers), now_s)
 
     def _part(self, claim: Claim[StreamState]) -> Part:
-        stream, model = claim.owner, self._loaded.model
-        work = self.serves.take(stream, Due(claim.samples, claim.closes))
+        stream, model, serves = claim.owner, self.model, self._passes[claim.owner]
+        work = serves.take(stream, Due(claim.samples, claim.closes))
         seat = self._seats.get(stream)
         slot, is_new = self._slots.occupy(stream)
         if seat is None or differs_beyond_terms(seat.guidance, work.guidance) or seat.end != work.start:
@@ -183,7 +202,7 @@ class ModelPool:
             model.retune(seat.state, work.guidance)
         seat.end += len(work.chunk.samples)
         self._stepping.add(stream)
-        return Part(stream, seat, work.chunk, seat.end, claim.since_s)
+        return Part(stream, seat, work.chunk, seat.end, claim.since_s, serves)
 
     def finish(self, step: Step, now_s: float) -> None:
         """A step has returned, whether or not it failed."""
@@ -202,7 +221,8 @@ class ModelPool:
 
     def remove(self, stream: StreamState) -> None:
         """Forget a stream, and free its slot as soon as no worker uses it."""
-        self._scheduler.forget(stream)
+        if self._passes.pop(stream, None):
+            self._scheduler.forget(stream)
         self._seats.pop(stream, None)
         if stream in self._stepping:
             self._leaving.add(stream)

@@ -12,9 +12,11 @@ many there are, they get the time that live streams leave, and together a small 
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from heapq import merge
+from itertools import islice
 from typing import Generic, TypeVar
 
 from streamd.audio import SAMPLE_RATE
@@ -56,6 +58,7 @@ class Claim(Generic[Owner]):
     closes: bool
     live: bool
     since_s: float
+    model: Hashable  # Only claims on the same model make a batch.
     queue: Queue = Queue.PARTIAL
 
     @property
@@ -69,9 +72,10 @@ def _turn_s(claim: Claim[Owner]) -> float:
 
 
 class Scheduler(Generic[Owner]):
-    def __init__(self, workers: int, max_batch: int) -> None:
-        self.free_workers = workers
-        self._workers, self._max_batch = workers, max_batch
+    def __init__(self, workers: int, max_batches: dict[Hashable, int]) -> None:
+        """`max_batches` has the most streams that each model steps together."""
+        self.workers = self.free_workers = workers
+        self.max_batches = max_batches
         self._bulk_workers = 0
         self._background_turn_s = -math.inf  # Against live streams, the background has waited only since then.
         self._claims: dict[Owner, Claim[Owner]] = {}
@@ -91,9 +95,9 @@ class Scheduler(Generic[Owner]):
     def has_claim(self, owner: Owner) -> bool:
         return owner in self._claims
 
-    def offer(self, owner: Owner, samples: int, now_s: float, *, closes: bool, live: bool) -> None:
+    def offer(self, owner: Owner, model: Hashable, samples: int, now_s: float, *, closes: bool, live: bool) -> None:
         """Say that a stream is due, or that its step has grown. It keeps its place."""
-        claim = self._claims.setdefault(owner, Claim(owner, samples, closes, live, now_s))
+        claim = self._claims.setdefault(owner, Claim(owner, samples, closes, live, now_s, model))
         claim.samples, claim.closes, claim.live = samples, closes, live
         self._file(claim, now_s)
 
@@ -122,21 +126,27 @@ class Scheduler(Generic[Owner]):
         self.withdraw(owner)
         self._served_until_s.pop(owner, None)
 
-    def next_batch(self, now_s: float, *, anyone_live: bool) -> list[Claim[Owner]]:
-        """The batch for one free worker, or none. The worker is busy until `finish`."""
+    def catch_up(self, now_s: float) -> None:
+        """Give their turns back to the streams that are no longer ahead."""
         for owner in self._ahead.expired(now_s):
             self._file(self._claims[owner], now_s)
+
+    def next_batch(self, now_s: float, *, anyone_live: bool) -> list[Claim[Owner]]:
+        """The batch for one free worker, or none. The worker is busy until `finish`."""
+        self.catch_up(now_s)
         if not self.free_workers:
             return []
         # While anyone speaks live, long steps leave a worker for the short ones.
-        bulk_fits = not anyone_live or self._bulk_workers < max(1, self._workers - 1)
+        bulk_fits = not anyone_live or self._bulk_workers < max(1, self.workers - 1)
         first = self._next_of_all() if bulk_fits else self._first(SHORT)
         if first is None:
             return []
         queues = [first.queue] if first.is_bulk else SHORT
         share = math.ceil(sum(len(self._queues[queue]) for queue in queues) / self.free_workers)
         batch: list[Claim[Owner]] = []
-        while len(batch) < min(share, self._max_batch) and (claim := self._first(queues)):
+        waiting = merge(*(self._queues[queue].values() for queue in queues), key=_turn_s)
+        alike = (claim for claim in waiting if claim.model is first.model)
+        for claim in list(islice(alike, min(share, self.max_batches[first.model]))):
             self.withdraw(claim.owner)
             self._charge(claim, now_s)
             batch.append(claim)

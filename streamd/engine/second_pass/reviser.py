@@ -87,7 +87,9 @@ class Reviser:
 
     def follow(self, captioned: Captioned, guidance: Guidance, now_s: float) -> None:
         """Take a chunk that the first model has decoded, and its finals."""
-        chunk, place, finals, words_follow = captioned
+        chunk, start, place, finals, words_follow = captioned
+        if known := self._received - start:
+            chunk = replace(chunk, samples=chunk.samples[known:], speech=chunk.speech[known:])
         self._backlog.append(_Waiting(chunk, guidance, now_s))
         self._received += len(chunk.samples)
         self._closes_at_s = now_s + _PAUSE_S if chunk.closes and not self._patient else math.inf

@@ -58,14 +58,16 @@ class Captions:
         self._stable: list[Piece] = []
         self._shown: tuple[str, str] | None = None  # The last partial's text and stable text.
         self._last_end = 0
+        self._model = ""
 
     @property
     def has_words(self) -> bool:
         """Whether words have settled since the last final."""
         return bool(self._stable)
 
-    def apply(self, update: Update, place: Place, *, closes: bool) -> list[Partial | Final]:
-        offset, floor, end = place
+    def apply(self, update: Update, place: Place, model: str, *, closes: bool) -> list[Partial | Final]:
+        """No segment has words of two models, so one that declines the rest of its audio ends the segment too."""
+        (offset, floor, end), self._model = place, model
         events: list[Partial | Final] = []
         self._last_end = max(self._last_end, floor)
         for piece in placed(update.settled, offset, self._last_end, end):
@@ -73,7 +75,10 @@ class Captions:
             self._stable.append(piece)
             if self._is_full():
                 events.append(self._close(update.language, end))
-        if closes:
+        if update.declined_from is not None:
+            if self._stable:
+                events.append(self._close(update.language, end))
+        elif closes:
             if self._stable or self._shown:
                 events.append(self._close(update.language, end))
         elif self._partials:
@@ -101,5 +106,6 @@ class Captions:
         fields = (self._segment, text_of(self._stable), start, end, language, words)
         doubts = [piece.no_speech_probability for piece in self._stable if piece.no_speech_probability is not None]
         final = ScoredFinal(*fields, fmean(doubts)) if self._drafts and doubts else Final(*fields)
+        final = replace(final, model=self._model)
         self._segment, self._stable, self._shown = self._segment + 1, [], None
         return final

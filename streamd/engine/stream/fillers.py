@@ -34,7 +34,7 @@ class FillerDropper:
         self._held = pieces[count:settled]
         stable, self._owes_capital = _without(pieces[:count], sounds[:count], self._owes_capital)
         tentative, _ = _without(pieces[count:], sounds[count:], self._owes_capital)
-        return Update(stable, tentative, update.language)
+        return replace(update, settled=stable, tentative=tentative)
 
     def _sounds(self, pieces: Sequence[Piece], language: str, terms: Sequence[str]) -> list[re.Match[str] | None]:
         """For each filler, its sound and the mark after it."""

@@ -10,7 +10,7 @@ from streamd.models.contract import Guidance
 
 
 class Passes(Enum):
-    """Which models hear a stream. With no `refine_model`, all three mean the one model."""
+    """Which models hear a stream. With no `refine_model`, all three mean the same."""
 
     FIRST = auto()
     BOTH = auto()  # The first model writes the finals, and the larger one revises them.

@@ -28,6 +28,7 @@ class Segmenter:
 
     def __init__(self, silence_samples: int | None) -> None:
         self.silence_samples = silence_samples
+        self.brief_samples: int | None = None  # While it is set, a pause this long closes a span too.
         self._quiet_samples = 0
         self._speech_until = 0
         self._floor = 0  # No span may start before this, because the last one ended here.
@@ -57,7 +58,8 @@ class Segmenter:
         """Whether that many more blocks would close the open span, if all were quiet."""
         if not self.is_open or self.silence_samples is None:
             return False
-        return self._quiet_samples + blocks * BLOCK_SAMPLES >= self.silence_samples
+        least_samples = min(self.silence_samples, self.brief_samples or self.silence_samples)
+        return self._quiet_samples + blocks * BLOCK_SAMPLES >= least_samples
 
     def take_edges(self) -> list[Notice]:
         """Where speech has started and stopped since the last call."""
@@ -75,7 +77,7 @@ class Segmenter:
         if self.is_open:
             self.spans[-1].end = end
             self._quiet_samples = 0 if probability >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
-            if self.silence_samples is not None and self._quiet_samples >= self.silence_samples:
+            if self.could_close_within(0):
                 self.close(end)
 
     def _open(self, span: Span) -> None:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Captioned(NamedTuple):
     """What came of a step."""
 
     chunk: Chunk
+    start: int  # In heard samples. Audio that one model has declined comes again.
     place: Place
     finals: list[Final]
     words_follow: bool  # Whether words have settled after those finals.
@@ -74,24 +75,27 @@ class StreamState:
     def has_room_for_mark(self) -> bool:
         return self.track.unanswered < _MAX_UNANSWERED_FLUSHES and not self.reader_is_behind
 
-    def take(self, due: Due) -> Work:
-        track, start = self.track, self.track.step_start
-        guidance = self.guidance.for_step(start, start + due.samples, begins_speech=track.begins_speech)
-        return Work(track.take(due), guidance, track.heard_samples)
+    def guidance_for(self, due: Due) -> Guidance:
+        start = self.track.step_start
+        return self.guidance.for_step(start, start + due.samples, begins_speech=self.track.begins_speech)
 
-    def caption(self, chunk: Chunk, update: Update) -> Captioned:
+    def take(self, due: Due) -> Work:
+        return Work(self.track.take(due), self.guidance_for(due), self.track.heard_samples)
+
+    def caption(self, chunk: Chunk, update: Update, model: str) -> Captioned:
         """A model has decoded the chunk that `take` gave."""
-        is_suspended = chunk.closes and self.track.is_suspended
-        place = self.track.advance(chunk)
-        events = [] if is_suspended else self.captions.apply(update, place, closes=chunk.closes)
+        closes, start = chunk.closes and update.declined_from is None, self.track.heard_samples
+        is_suspended = closes and self.track.is_suspended
+        place = self.track.advance(chunk, update.declined_from)
+        events = [] if is_suspended else self.captions.apply(update, place, model, closes=closes)
         self.deliver(events)
         finals = [event for event in events if isinstance(event, Final)]
         if self.turns:
             self.turns.said(finals)
-            if chunk.closes:
+            if closes:
                 at_s = seconds(place.end)
                 self.deliver([SpeechEnded(at_s), *([] if self.track.is_flushed else self.turns.paused(at_s))])
-        return Captioned(chunk, place, finals, is_suspended or self.captions.has_words)
+        return Captioned(replace(chunk, closes=closes), start, place, finals, is_suspended or self.captions.has_words)
 
     def deliver(self, events: Iterable[Notice]) -> None:
         for event in events:

@@ -15,7 +15,7 @@ from streamd.engine.stream.captions import Place, seconds
 from streamd.engine.stream.notices import Notice, Turns
 from streamd.engine.stream.segmenter import PRE_ROLL_SAMPLES, Segmenter, Span
 from streamd.events import Done, Flushed
-from streamd.models.contract import Chunk
+from streamd.models.contract import MAX_DECLINED_SAMPLES, Chunk
 from streamd.models.vad.detector import BLOCK_SAMPLES
 
 BUFFER_SAMPLES = 30 * SAMPLE_RATE
@@ -134,6 +134,19 @@ class Track:
     def set_pause(self, silence_samples: int) -> None:
         self._segmenter.silence_samples = silence_samples
 
+    def hurry(self, silence_samples: int | None) -> None:
+        """Have a shorter pause close a span too, or with None no longer."""
+        self._segmenter.brief_samples = silence_samples
+
+    def allow_declining(self) -> None:
+        """Keep the audio that a model may give back."""
+        self.readers.append(self._declinable_from)
+
+    def _declinable_from(self) -> int:
+        if self._span_start is None:
+            return self._audio.end
+        return max(self._span_start, self._taken - MAX_DECLINED_SAMPLES)
+
     def mark(self, reply: Flushed | Done | None) -> None:
         """Close the open segment at the end of the audio so far, then give `reply`."""
         self._marks.append((self._audio.end, reply))
@@ -233,14 +246,16 @@ class Track:
         samples = self.read(start, start + due.samples)
         return Chunk(samples, speech, start - self._taken, due.closes, self.gives_partials)
 
-    def advance(self, chunk: Chunk) -> Place:
-        """The model has decoded `chunk`. Returns where that lies in the stream."""
+    def advance(self, chunk: Chunk, declined_from: int | None = None) -> Place:
+        """The model has decoded `chunk`, or only what came before a heard sample. Returns where that lies."""
         span = self._segmenter.spans[0]
         floor = span.start if self._span_start is None else self._span_start
-        self._taken = span.start = span.start + len(chunk.samples)
-        self.heard_samples += len(chunk.samples)
-        self._span_start = None if chunk.closes else floor
-        if chunk.closes:
+        gained = len(chunk.samples) if declined_from is None else declined_from - self.heard_samples
+        self._taken = span.start = span.start + gained
+        self.heard_samples += gained
+        self._span_start = floor
+        if chunk.closes and declined_from is None:
+            self._span_start = None
             self._segmenter.spans.popleft()
         self.discard()
         return Place(self._taken - self.heard_samples, floor, self._taken)

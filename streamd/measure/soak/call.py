@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from array import array
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -57,6 +58,7 @@ class Call:
         self.speech_s = array("d")  # Each voiced frame in turn waited this long for the first result that covers it.
         self.partial_s, self.final_s = array("d"), array("d")
         self.gaps_s = 0.0
+        self.models: Counter[str] = Counter()  # The finals that each has written.
         self._spans: list[tuple[float, float, int]] = []  # A final's start and end, and the voiced frames covered then.
         # These hold plain tuples, which the garbage collector need not visit while the schedule runs.
         self.shown: list[tuple[float, str, str | None]] = []  # The time, the text, and a partial's stable text.
@@ -152,6 +154,7 @@ class Call:
             self.finals[final.segment] = (at_s, final.text)
         self._cover(at_s, self._last_frame(final) + round(_WORD_MARGIN_S / FRAME_S))
         if final.text:
+            self.models.update([final.model] if final.model else [])
             self.final_s.append(at_s - self.due_s[self._last_frame(final)])
             self._spans.append((final.start_s, final.end_s, len(self.speech_s)))
 

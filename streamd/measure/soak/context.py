@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -12,24 +11,16 @@ import psutil
 from streamd.config import Settings
 from streamd.measure.soak.playlist import FRAME_S, Clip
 from streamd.measure.soak.trends import Figures
-from streamd.runtime.cores import usable_cores
+from streamd.runtime.cores import processor_name, usable_cores
 
 # Only settings that bear on the figures are named. The others may be secrets, or say what the speech is about.
 _SETTINGS = ["model", "refine_model", "language", "translate", "update_ms", "endpointing", "endpoint_ms"]
 _SETTINGS += ["provider", "precision", "kernels", "features", "threads", "max_streams"]
 
 
-def _processor() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
 def machine() -> Figures:
     return {
-        "processor": _processor(),
+        "processor": processor_name(),
         "cores": usable_cores(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
         "system": f"{platform.system()} {platform.machine()}",

@@ -16,6 +16,7 @@ class Result(NamedTuple):
     start_s: float = 0
     end_s: float = 0
     segment: int | None = None
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def _read_streamd(message: Any) -> Iterator[Result]:
         case "partial":
             yield Result("partial", message["text"], message["stable"], end_s=message["audio_end"])
         case "final" | "revision":
-            yield Result(message["type"], message["text"], "", message["start"], message["end"], message["segment"])
+            span = (message["start"], message["end"])
+            yield Result(message["type"], message["text"], "", *span, message["segment"], message.get("model"))
         case "gap":
             yield Result("gap", start_s=message["start"], end_s=message["end"])
         case "error":

@@ -86,6 +86,7 @@ def _other_figures(result: Figures) -> Rows:
         rows.append(["slowest refusal", _amount(result["slowest_refusal_s"], "s")])
     return [
         *rows,
+        ["finals", ", ".join(f"{count} by {name}" for name, count in result["models"].items()) or "no model is named"],
         ["flicker", _amount(result["flicker"], "words erased per word")],
         ["wordless sounds", _amount(result["wordless_s"], "s, left out of the speech delay")],
         ["server CPU", _amount((result["cpu"] or {}).get("cores"), "cores")],

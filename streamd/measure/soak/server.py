@@ -34,6 +34,14 @@ async def await_second_pass(target: Destination) -> None:
     raise ServerError(f"the daemon's larger model did not load in {_LONGEST_LOAD_S // 60} minutes")
 
 
+async def await_better_model(target: Destination) -> None:
+    """Nor must it time the first model where a better one is about to take over."""
+    for _ in range(round(_LONGEST_LOAD_S / _POLL_S)):
+        if not (await metrics_of(target)).get("streamd_better_model:loading"):
+            return
+        await asyncio.sleep(_POLL_S)
+
+
 def second_pass_outcomes(before: dict[str, float], after: dict[str, float]) -> dict[str, int]:
     """How many segments had each outcome between two scrapes."""
     counts = {name: round(count - before.get(name, 0)) for name, count in after.items() if name.startswith(_REFINED)}

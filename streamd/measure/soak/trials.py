@@ -11,7 +11,7 @@ from streamd.measure.soak.call import Destination
 from streamd.measure.soak.plan import MAX_STREAMS, Limits, Plan
 from streamd.measure.soak.playlist import Clip
 from streamd.measure.soak.run import Run, run_plan
-from streamd.measure.soak.server import await_second_pass, server_facts
+from streamd.measure.soak.server import await_better_model, await_second_pass, server_facts
 from streamd.measure.soak.trends import Figures
 from streamd.measure.soak.verdict import judge, summarise
 from streamd.urls import socket_url, without_secrets
@@ -59,6 +59,7 @@ class Soak:
 
     async def trial(self, plan: Plan) -> Figures:
         async with self._server() as target:
+            await await_better_model(target)
             facts = await server_facts(target)
             is_offered = target.dialect.has_revisions and facts.get("refine_model")
             if is_offered if self.revisions is None else self.revisions:

@@ -89,6 +89,7 @@ def summarise(run: Run) -> Figures:
         },
         "drift": trends.drift(np.concatenate(sent_s), delays_s, duration_s, percentile=95),
         **scores,
+        "models": dict(sum((call.models for call in calls), Counter[str]())),
         "revisions": _revisions(run) if run.plan.revisions else None,
         "uploads": _uploads(run) if run.plan.uploads else None,
         "lost_audio_s": round(sum(call.lost_s() for call in calls), 2),

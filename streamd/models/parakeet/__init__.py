@@ -4,9 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from streamd.config import Settings
-from streamd.models.contract import Family, Model
+from streamd.models.contract import Family, KnownModel, Model
 from streamd.models.weights import model_type, precision_for
 from streamd.runtime.providers import Runtime
+
+_REPOSITORY = "nvidia/parakeet-tdt-0.6b-v3"
+_CODES = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
+_LANGUAGES = tuple(_CODES.split())
 
 
 def _load(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
@@ -19,7 +23,8 @@ FAMILY = Family(
     "a Parakeet TDT checkpoint in the transformers layout",
     _load,
     holds=lambda folder: model_type(folder) == "parakeet_tdt",
-    short_names={"parakeet": "nvidia/parakeet-tdt-0.6b-v3"},
+    short_names={"parakeet": _REPOSITORY},
     builds_graphs=True,
+    known=[KnownModel("parakeet", _REPOSITORY, 12.0, 2.6, 1.0, 2.5, len(_LANGUAGES), _LANGUAGES)],
     batch_sizes=(1, 2, 4),
 )

@@ -31,8 +31,7 @@ class Steering:
         self._identifier, self._nonsense = Identifier(knowledge.lexicon), Nonsense(knowledge.lexicon)
         self._terms: ParakeetTerms | None = None
         self._tentative: list[TokenWord] = []
-        self.lacks_language = False
-        """Whether the newest words were withheld, as speech in a language that the model does not have."""
+        self._lacks_language = False  # Whether the newest words were withheld for that reason.
 
     @property
     def language(self) -> str:
@@ -70,7 +69,7 @@ class Steering:
     def pause(self) -> None:
         """A segment has ended, and its language has been reported."""
         self._identifier.pause()
-        self._nonsense.pause(after_nonsense=self.lacks_language)
+        self._nonsense.pause(after_nonsense=self._lacks_language)
         self._tentative = []
 
     def _prepare_terms(self) -> None:
@@ -103,9 +102,11 @@ class Steering:
         placed = place_words(trail)
         words = [each.word for each in placed]
         verdicts = self._nonsense.find(words, self._identifier.likeliest(words))
+        if self._guidance.is_screened:
+            verdicts = [False] * len(words)
         self._tentative = [word for word, is_nonsense in zip(words, verdicts, strict=True) if not is_nonsense]
         for each, is_nonsense in zip(placed, verdicts, strict=True):
-            self.lacks_language = is_nonsense
+            self._lacks_language = is_nonsense
             if is_nonsense:
                 steps = trail[each.start : each.end]
                 trail[each.start : each.end] = [rewritten(step, None) if step.token else step for step in steps]

@@ -89,6 +89,11 @@ class Whisper(Model[State]):
             return Translator(slot, recogniser)
         return Transcriber(slot, recogniser, is_aligned=checkpoint.is_aligned)
 
+    def identify(self, slot: int, samples: Floats, threads: int = 1) -> dict[str, float]:
+        recogniser = self.open(slot, Guidance()).recogniser
+        (guess,) = run_together({slot: recogniser.identify(samples)}, lambda requests: self._answer(requests, threads))
+        return dict(zip(self.languages, guess.tolist(), strict=True))
+
     def disagreement(self, samples: Floats, text: str) -> float:
         from streamd.models.whisper.reference import disagreement
 

@@ -21,6 +21,7 @@ from zeroconf import IPVersion
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncZeroconf
 
 from streamd import Settings, StreamdError
+from streamd.engine.scheduling.ensemble import Role
 from streamd.measure.local_daemon import local_daemon
 from streamd.server.daemon import Daemon
 from streamd.server.protocols.wyoming.discovery import SERVICE_TYPE
@@ -169,7 +170,7 @@ async def test_it_is_announced_only_if_asked_and_the_larger_model_writes(daemon,
 async def test_the_info_does_not_name_a_larger_model_that_failed_to_load(tmp_path):
     port = free_port()
     async with daemon_here(tmp_path, wyoming_port=port, refine_model="scripted?unknown=1") as daemon:
-        await eventually(lambda: daemon.service.driver.second_pass == "absent")
+        await eventually(lambda: daemon.service.driver.readiness(Role.REFINE) == "absent")
         async with AsyncTcpClient("127.0.0.1", port) as client:
             await client.write_event(Describe().event())
             assert Info.from_event(await client.read_event()).asr[0].models[0].name == "scripted"

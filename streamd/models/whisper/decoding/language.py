@@ -45,6 +45,11 @@ class LanguageJudge:
     def first_guess(self, probabilities: Floats) -> str:
         return self._languages[probabilities.argmax()]
 
+    def credible(self, probabilities: Floats) -> Floats:
+        """Whisper's guess, less the languages that it names for English with an accent unless it is sure of them."""
+        is_credible = (self._priors > _LITTLE_KNOWN) | (probabilities >= _BEYOND_DOUBT)
+        return np.asarray(probabilities * is_credible / (probabilities.sum() + 1e-12), np.float32)
+
     def doubts(self, code: str, probabilities: Floats) -> bool:
         """Whether speech that was encoded after some in this language may be in another, which it would half hide."""
         own = self._languages.index(code)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from streamd.audio import Floats
 from streamd.models.contract import Chunk, Guidance, Piece
 from streamd.models.streaming.recovery import Recovery, Trust
 from streamd.models.streaming.words import Token, TokenWord, split_words
@@ -182,6 +184,13 @@ class Recogniser:
         """Whisper's guesses at the language of the audio after `since`, and at whether it is speech."""
         (probe,) = yield Decode([self.vocabulary.start], 0, 1, self.window.view(since, until), keep=False)
         return probe
+
+    def identify(self, samples: Floats) -> Routine[Floats]:
+        """The probability of each language for a first stretch of audio. What may be no speech has none."""
+        self.window.append(samples, np.ones_like(samples))
+        yield self.window.encode(deep=True)
+        probe = yield from self.probe(0)
+        return self.language.judge.credible(probe.language_probabilities) * (1 - probe.no_speech_probability)
 
     def _passes_gate(self, search: Search, first: Prediction, probe: Prediction | None) -> Routine[bool]:
         """Clear speech can be hard to translate, so a doubted translation is judged by the words that were said."""

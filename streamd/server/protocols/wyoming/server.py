@@ -13,6 +13,7 @@ from wyoming.ping import Pong
 
 from streamd.config import Settings
 from streamd.engine.driver import Driver
+from streamd.engine.scheduling.ensemble import Readiness, Role
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import CapacityError, SettingsError, StreamdError
 from streamd.server.access import is_loopback
@@ -53,7 +54,7 @@ def _speaks(driver: Driver, language: str) -> bool:
 class Wyoming:
     def __init__(self, service: Service, ports: Ports) -> None:
         self._service, self._ports = service, ports
-        self._infos: dict[str, str] = {}  # The answer to `describe` changes when the larger model loads or fails.
+        self._infos: dict[tuple[Readiness, ...], str] = {}  # The answer to `describe` changes as models load.
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(MAX_HEADER_BYTES), self._serve)
@@ -103,9 +104,9 @@ class Wyoming:
         """Unknown events are dropped. So is `audio-start`, because each chunk states its own format."""
         if event.type == "describe":
             driver = await self._service.engine()
-            if driver.second_pass not in self._infos:
-                self._infos[driver.second_pass] = self._describe(driver)
-            await wire.write(self._infos[driver.second_pass])
+            if (models := tuple(map(driver.readiness, Role))) not in self._infos:
+                self._infos[models] = self._describe(driver)
+            await wire.write(self._infos[models])
         elif event.type == "ping":
             text = event.data.get("text")
             await wire.write(encoded(Pong(text.encode(errors="replace").decode() if isinstance(text, str) else None)))
