@@ -1,4 +1,4 @@
-"""Runs one peer, in the peers' environment, for peers.py: a JSON job on standard input, a JSON result out."""
+"""Runs one peer, in the peers' environment, for peers.py and peers_parakeet.py: a JSON job in, a JSON result out."""
 
 import json
 import sys
@@ -51,9 +51,58 @@ def transformers(job: dict):
     return transcribe
 
 
+def parakeet_transformers(job: dict):
+    import torch
+    from transformers import AutoProcessor, ParakeetForTDT
+
+    torch.set_num_threads(job["threads"])
+    processor, model = AutoProcessor.from_pretrained(job["model"]), ParakeetForTDT.from_pretrained(job["model"]).eval()
+
+    def transcribe(samples: np.ndarray, language: str) -> str:
+        output = model.generate(**processor(samples, sampling_rate=16_000, return_tensors="pt"))
+        return processor.batch_decode(output.sequences, skip_special_tokens=True)[0]
+
+    return transcribe
+
+
+def parakeet_onnx_asr(job: dict):
+    import onnx_asr
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job["threads"]
+    model = onnx_asr.load_model("nemo-conformer-tdt", job["converted"], quantization="int8", sess_options=options)
+    return lambda samples, _: model.recognize(samples)
+
+
+def parakeet_sherpa(job: dict):
+    from sherpa_onnx import OfflineRecognizer
+
+    names = ("encoder-model.int8.onnx", "decoder.int8.onnx", "joiner.int8.onnx", "vocab.txt")
+    files = (f"{job['converted']}/{name}" for name in names)
+    model = OfflineRecognizer.from_transducer(*files, num_threads=job["threads"], model_type="nemo_transducer")
+
+    def transcribe(samples: np.ndarray, language: str) -> str:
+        stream = model.create_stream()
+        stream.accept_waveform(16_000, samples)
+        model.decode_stream(stream)
+        return stream.result.text
+
+    return transcribe
+
+
+def parakeet_transcribe_cpp(job: dict):
+    import transcribe_cpp
+
+    session = transcribe_cpp.Model(job["converted"]).session(n_threads=job["threads"])
+    return lambda samples, _: session.run(samples).text
+
+
 def main() -> None:
     job = json.load(sys.stdin)
     peers = {"faster-whisper": faster_whisper, "whisper.cpp": whisper_cpp, "transformers": transformers}
+    peers |= {"parakeet transformers": parakeet_transformers, "parakeet onnx-asr": parakeet_onnx_asr}
+    peers |= {"parakeet sherpa-onnx": parakeet_sherpa, "parakeet transcribe.cpp": parakeet_transcribe_cpp}
     transcribe = peers[job["peer"]](job)
     clips, results = np.load(job["clips"]), []
     transcribe(clips["arr_0"][:32_000], "en")

@@ -83,7 +83,9 @@ class Peers:
         if not path.exists():
             python, draft = self.program("python"), path.with_suffix(".partial")
             path.parent.mkdir(exist_ok=True)
-            subprocess.run([python, HERE / "peer_ggml.py", self.model, quantisation, draft], check=True)
+            subprocess.run(
+                [python, HERE / "converters" / "whisper_ggml.py", self.model, quantisation, draft], check=True
+            )
             draft.rename(path)
         return path
 
@@ -125,6 +127,16 @@ async def streamd_files(model: str, clips: list[np.ndarray], languages: list[str
     return results
 
 
+def print_files_row(name: str, items: list[Item], clips: list[np.ndarray], results: list[dict]) -> None:
+    pairs = [
+        (units(item.text, item.language or "en"), units(result["text"], item.language or "en"))
+        for item, result in zip(items, results, strict=True)
+    ]
+    errors = sum(Levenshtein.distance(*pair) for pair in pairs) / max(1, sum(len(pair[0]) for pair in pairs))
+    speed = sum(map(len, clips)) / SAMPLE_RATE / sum(result["wall_s"] for result in results)
+    print(f"{name:22} errors {errors:6.2%}  {speed:5.1f} times real time", flush=True)
+
+
 @click.group(help=__doc__)
 @click.option("--environment", type=Path, default=ENVIRONMENT)
 @click.option("--model", default="openai/whisper-base")
@@ -154,14 +166,7 @@ def files(peers: Peers, items: list[Item], only: tuple[str, ...]) -> None:
         "transformers": lambda: peers.run("transformers", clips, languages, cores),
     }
     for name in only or rows:
-        results = rows[name]()
-        pairs = [
-            (units(item.text, language), units(result["text"], language))
-            for item, result, language in zip(items, results, languages, strict=True)
-        ]
-        errors = sum(Levenshtein.distance(*pair) for pair in pairs) / max(1, sum(len(pair[0]) for pair in pairs))
-        speed = sum(map(len, clips)) / SAMPLE_RATE / sum(result["wall_s"] for result in results)
-        print(f"{name:22} errors {errors:6.2%}  {speed:5.1f} times real time", flush=True)
+        print_files_row(name, items, clips, rows[name]())
 
 
 @main.command()

@@ -75,15 +75,17 @@ def stage_times(
     return {stage: spent_s * SAMPLE_RATE / len(samples) / streams for stage, spent_s in stages.items()}, text
 
 
-def update_costs(loaded: Loaded, clips: Sequence[Floats], language: str, update_samples: int) -> list[float]:
-    """The CPU time of every update that leaves a stream with 4 to 7 s of audio, refreshes and all."""
+def update_costs(
+    loaded: Loaded, clips: Sequence[Floats], language: str, update_samples: int, heard_s: tuple[int, int] = (4, 7)
+) -> list[float]:
+    """The CPU time of every update that leaves a stream with this much audio, refreshes and all."""
     costs_s = []
     for clip in clips:
         state, vad_state = loaded.model.open(0, Guidance(language)), VadState()
-        for end in range(update_samples, min(len(clip), 7 * SAMPLE_RATE) + 1, update_samples):
+        for end in range(update_samples, min(len(clip), heard_s[1] * SAMPLE_RATE) + 1, update_samples):
             part, started_s = clip[end - update_samples : end], time.process_time()
             speech = loaded.vad.detect([(vad_state, part)])[0].repeat(BLOCK_SAMPLES)
             loaded.model.step([(state, Chunk(part, speech, 0, closes=False, live=True))])
-            if end >= 4 * SAMPLE_RATE:
+            if end >= heard_s[0] * SAMPLE_RATE:
                 costs_s.append(time.process_time() - started_s)
     return costs_s

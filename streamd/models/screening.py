@@ -14,6 +14,8 @@ import numpy as np
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.models.contract import MAX_DECLINED_SAMPLES, Chunk, Guidance, Model, Piece, Update, language_code
 
+Positions = np.ndarray[tuple[int], np.dtype[np.intp]]
+
 _SPEECH = 0.5  # The probability at which a sample counts as speech.
 
 # These are amounts of speech.
@@ -52,13 +54,14 @@ class Screening:
     held: list[Piece] = field(default_factory=list)  # They have settled after `start`.
     asked_about: int = 0  # How much speech the last check had, if it was not conclusive.
     unchecked: int = _ROUTINE_EVERY  # The speech that has passed since the last check.
+    has_words: bool = False  # Whether any of the open segment's have been cleared.
     is_known: bool = False  # Whether any check has passed.
 
     @property
     def end(self) -> int:
         return self.start + len(self.samples)
 
-    def voiced(self) -> np.ndarray[tuple[int], np.dtype[np.intp]]:
+    def voiced(self) -> Positions:
         return self.start + np.flatnonzero(self.speech >= _SPEECH)
 
     def clear(self, until: int) -> None:
@@ -111,8 +114,12 @@ class Screened(Model[Screening]):
             ahead = [word for word in settled if word.start_sample >= state.start]
             is_doubtful = _is_doubtful([*ahead, *update.tentative], voiced[:_STRETCH])
             is_unsuspected = not is_doubtful and state.unchecked < _ROUTINE_EVERY
-            if ahead and (is_unsuspected or (is_doubtful and _is_plain(ahead[0], voiced))):
+            # The speech in doubt begins after any sure words, though one alone may be part of it.
+            leading = ahead[: 1 if state.has_words else 2]
+            is_plain = len(leading) > (not state.has_words) and _are_plain(leading, voiced)
+            if ahead and (is_unsuspected or (is_doubtful and is_plain)):
                 state.clear(max(ahead[0].end_sample, state.start + 1))
+                state.has_words = True
             elif is_unsuspected:
                 break
             elif (verdict := self._lacks(state, threads, is_doubtful=is_doubtful, closes=chunk.closes)) is not False:
@@ -120,6 +127,7 @@ class Screened(Model[Screening]):
                 break
         if chunk.closes and not is_lacked:
             state.clear(state.end)
+            state.has_words = False
         count = sum(word.start_sample < state.start for word in settled) if state.start < state.end else len(settled)
         state.held = settled[count:]
         if is_lacked:
@@ -152,16 +160,17 @@ class Screened(Model[Screening]):
             state.asked_about = amount
             return None
         state.clear(last)
-        state.unchecked, state.is_known = 0, True
+        state.unchecked, state.is_known, state.has_words = 0, True, True
         return False
 
 
-def _is_plain(word: Piece, voiced: np.ndarray[tuple[int], np.dtype[np.intp]]) -> bool:
-    """Whether a word is sure, and leaves no speech unwritten before it."""
-    return word.confidence >= _SURE_WORD and int(voiced.searchsorted(word.start_sample)) < _TOO_LITTLE
+def _are_plain(words: Sequence[Piece], voiced: Positions) -> bool:
+    """Whether the words are sure, and leave no speech unwritten before them."""
+    is_prompt = int(voiced.searchsorted(words[0].start_sample)) < _TOO_LITTLE
+    return is_prompt and all(word.confidence >= _SURE_WORD for word in words)
 
 
-def _is_doubtful(words: Sequence[Piece], voiced: np.ndarray[tuple[int], np.dtype[np.intp]]) -> bool:
+def _is_doubtful(words: Sequence[Piece], voiced: Positions) -> bool:
     """Whether the words for this speech are too few or too unsure."""
     confidences = [word.confidence for word in words if word.start_sample <= voiced[-1]]
     return len(confidences) < _LEAST_WORDS_PER_S * len(voiced) / SAMPLE_RATE or fmean(confidences) < _SURE_WORDS

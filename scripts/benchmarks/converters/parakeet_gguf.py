@@ -1,4 +1,4 @@
-"""Writes a Parakeet TDT checkpoint as a quantised transcribe.cpp model, in the peers' environment, for peers.py.
+"""Writes a Parakeet TDT checkpoint as a quantised transcribe.cpp model, in the peers' environment.
 
 Usage: parakeet_gguf.py MODEL q8_0|q4_0 OUTPUT
 """

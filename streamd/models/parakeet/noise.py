@@ -1,5 +1,6 @@
 """Keeps out words that nobody said: "Yeah" for a cough or a chord, and an ending for a sentence that broke off."""
 
+import re
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -10,6 +11,7 @@ from streamd.models.streaming.words import TokenWord
 
 _CLEAR_SPEECH = 0.9  # The voice detector reaches this on nearly any word, and seldom on a noise that it lets through.
 _BELIEVED = 0.7  # A mean confidence that needs no such support.
+_LAUGHTER = re.compile(r"\W*(?:(?:ha|heh|hee|hah)+\W*)+", re.IGNORECASE)
 _MOST_HELD = 8  # No noise gives more words.
 
 
@@ -34,6 +36,7 @@ class NoiseGate:
 
     def __init__(self) -> None:
         self._is_open = False
+        self._has_words = False  # Whether the segment has had more than laughter.
         self._held: list[Piece] = []
 
     def admit(self, chunk: Chunk, settled: list[Piece], tentative: list[Piece]) -> tuple[list[Piece], list[Piece]]:
@@ -41,10 +44,11 @@ class NoiseGate:
         settled, self._held = self._held + settled, []
         is_believed = self._is_believed(settled + tentative)
         self._is_open |= chunk.speech.max(initial=0) >= _CLEAR_SPEECH or (is_believed and bool(settled))
-        if not (self._is_open or is_believed):
-            self._held, settled, tentative = settled, [], []
+        self._has_words |= not all(_LAUGHTER.fullmatch(each.text) for each in settled + tentative)
+        if not (self._has_words and (self._is_open or is_believed)):
+            self._held, settled, tentative = settled[-_MOST_HELD:], [], []
         if chunk.closes:
-            self._is_open, self._held = False, []
+            self._is_open, self._has_words, self._held = False, False, []
         return settled, tentative
 
     @staticmethod

@@ -1,6 +1,6 @@
 """Writes a Whisper checkpoint as a quantised whisper.cpp model, in the peers' environment, for peers.py.
 
-Usage: peer_ggml.py MODEL q8_0|q5_0|q4_0 OUTPUT
+Usage: whisper_ggml.py MODEL q8_0|q5_0|q4_0 OUTPUT
 """
 
 import re
