@@ -32,9 +32,9 @@ _SURE_WORD = 0.85
 _SURE_WORDS = 0.75  # A mean confidence.
 _LEAST_WORDS_PER_S = 1.0
 
-# These are the probabilities, all together, of the languages that the model lacks.
-_SURELY_KNOWN = 0.15
-_LACKED = 0.6
+# These are the probabilities, all together, of the languages that the model has or lacks.
+_SURELY_KNOWN = 0.85  # Anything less waits for more speech.
+_LACKED = 0.55
 _SURELY_LACKED = 0.9  # Short speech needs this, and so do sure words.
 
 
@@ -156,7 +156,7 @@ class Screened(Model[Screening]):
         signs = is_doubtful + (amount >= _STRETCH)
         if signs and lacked >= (_LACKED if signs > 1 else _SURELY_LACKED):
             return True
-        if lacked > _SURELY_KNOWN and not is_last_call:
+        if sum(guess.values()) - lacked < _SURELY_KNOWN and not is_last_call:
             state.asked_about = amount
             return None
         state.clear(last)

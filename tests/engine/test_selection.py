@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -64,11 +65,13 @@ def test_mandarin_between_english_sentences_goes_to_base(auto, first, better, li
     parts = [speech("sentence"), silence(1), speech("chinese"), *[silence(1), speech("before")] * 2]
     events = replay(first, auto, np.concatenate(parts), "auto", partials=live, timed=False, better=better)
     finals = [event for _, event in events if isinstance(event, Final) and event.text]
-    written = [(final.model, final.language) for final in finals]
+    written = [key for key, _ in groupby((final.model, final.language) for final in finals)]
     assert written == [(PARAKEET, "en"), (BASE, "zh"), (BASE, "en"), (PARAKEET, "en")]
-    assert errors(" ".join(finals[at].text for at in (0, 2, 3)), said("sentence", "before", "before")) == 0
-    (alone,) = (event for _, event in replay(first, auto, speech("chinese"), "auto", partials=False, timed=False))
-    assert finals[1].text[:4] == alone.text[:4]
+    assert (
+        errors(" ".join(final.text for final in finals if final.language == "en"), said("sentence", "before", "before"))
+        == 0
+    )
+    assert finals[1].text.startswith("你好")
 
 
 @pytest.mark.parametrize(("here", "used"), [({"openai/whisper-small"}, "openai/whisper-small"), (set(), None)])

@@ -12,6 +12,7 @@ from streamd.models.streaming.words import TokenWord
 _CLEAR_SPEECH = 0.9  # The voice detector reaches this on nearly any word, and seldom on a noise that it lets through.
 _BELIEVED = 0.7  # A mean confidence that needs no such support.
 _LAUGHTER = re.compile(r"\W*(?:(?:ha|heh|hee|hah)+\W*)+", re.IGNORECASE)
+_GUESS = 0.3  # A lone word that is less likely than this is not believed, whatever the detector heard.
 _MOST_HELD = 8  # No noise gives more words.
 
 
@@ -32,25 +33,30 @@ def said(words: Sequence[TokenWord], window: Window, tuning: ParakeetTuning) -> 
 
 
 class NoiseGate:
-    """Holds a segment's words back while both the model and the voice detector doubt them."""
+    """Holds a segment's words back until they are taken for speech. After that, all the rest pass."""
 
     def __init__(self) -> None:
+        self.has_heard_speech = False  # Whether any word of the stream's has passed.
         self._is_open = False
-        self._has_words = False  # Whether the segment has had more than laughter.
+        self._clearest = 0.0  # The segment's highest probability of speech.
         self._held: list[Piece] = []
 
     def admit(self, chunk: Chunk, settled: list[Piece], tentative: list[Piece]) -> tuple[list[Piece], list[Piece]]:
         """The settled and the tentative words that may be shown, now that `chunk` has been heard."""
         settled, self._held = self._held + settled, []
-        is_believed = self._is_believed(settled + tentative)
-        self._is_open |= chunk.speech.max(initial=0) >= _CLEAR_SPEECH or (is_believed and bool(settled))
-        self._has_words |= not all(_LAUGHTER.fullmatch(each.text) for each in settled + tentative)
-        if not (self._has_words and (self._is_open or is_believed)):
+        self._clearest = max(self._clearest, float(chunk.speech.max(initial=0)))
+        if not (self._is_open or self._is_speech(settled + tentative)):
             self._held, settled, tentative = settled[-_MOST_HELD:], [], []
+        if settled:
+            self._is_open = self.has_heard_speech = True
         if chunk.closes:
-            self._is_open, self._has_words, self._held = False, False, []
+            self._is_open, self._clearest, self._held = False, 0.0, []
         return settled, tentative
 
-    @staticmethod
-    def _is_believed(words: list[Piece]) -> bool:
-        return len(words) > _MOST_HELD or (bool(words) and fmean(each.confidence for each in words) >= _BELIEVED)
+    def _is_speech(self, words: list[Piece]) -> bool:
+        if all(_LAUGHTER.fullmatch(each.text) for each in words):
+            return False
+        confidence = fmean(each.confidence for each in words)
+        if self._clearest >= _CLEAR_SPEECH:
+            return len(words) > 1 or confidence >= _GUESS
+        return len(words) > _MOST_HELD or confidence >= _BELIEVED

@@ -160,6 +160,8 @@ class ParakeetStream:
             frames, trail = (yield from self._audio.alone(start, end)), (yield from self._steering.begin(start))
             trail = yield from self._steering.extend(trail, frames, start)
             found = leading(self._words(trail), words[0] if words else None)
+            if closes and not words and self._is_stray(found):
+                found = []
             if closes or words or end < self._window.end:
                 self._write(found, len(found))
                 self._holes.give_up(end)
@@ -171,6 +173,11 @@ class ParakeetStream:
             else:
                 self._holes.tried()
         return words
+
+    def _is_stray(self, found: list[TokenWord]) -> bool:
+        """Before any speech, no earlier text can have hidden a word. A lone one that needs two hearings is a noise."""
+        is_first = not self._gate.has_heard_speech and self._holes.last_word is None
+        return is_first and len(found) == 1 and found[0].confidence < self._tuning.stray_sure
 
     def _extent(self, hole: SpeechHole) -> tuple[int, int]:
         """The frames to hear again."""

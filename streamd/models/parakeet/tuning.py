@@ -58,4 +58,5 @@ class ParakeetTuning(Pacing):
     lead_ms: int = 320  # A second hearing begins this long before the speech...
     trim_ms: int = 160  # ...and ends this long after it.
     mask_ms: int = 1_280  # This much masked audio follows, or else a short phrase gets no words.
+    stray_sure: float = 0.9  # What a stream's first word needs, if only a second hearing finds it.
     longest_try_ms: int = 4_000  # Of a hole that is still growing, only this much is heard yet again.

@@ -92,6 +92,7 @@ def test_a_streams_state_stays_bounded(parakeet):
     [
         ([(" Yeah", 0.4)], 0.7, False),
         ([(" Yeah", 0.4)], 0.99, True),
+        ([(" Oh", 0.15)], 0.99, False),
         ([(" Stop", 0.95)], 0.7, True),
         ([(" Ha", 0.8), (" ha", 0.9), (" ha!", 0.9)], 0.99, False),
         ([(" Ha", 0.8), (" ha,", 0.9), (" good", 0.9)], 0.99, True),
