@@ -33,8 +33,8 @@ spec:
           ports:
             - {name: http, containerPort: 8765}
           resources:
-            requests: {cpu: "2", memory: 1500Mi}
-            limits: {cpu: "2", memory: 1500Mi}
+            requests: {cpu: "2", memory: 3Gi}
+            limits: {cpu: "2", memory: 3Gi}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -56,7 +56,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 5Gi}
+          requests: {storage: 8Gi}
 ---
 apiVersion: v1
 kind: Service

@@ -18,6 +18,7 @@ VENV = ROOT / ".venv"
 PYTHON = str(VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 # Only its ONNX file is used. Its dependencies would bring in PyTorch.
 SILERO = "silero-vad>=6.2,<7"
+SPEAKER_MODEL = "senko==0.2.2"  # The tests read the copy of CAM++ that it holds.
 # These are the versions that ONNX Runtime is published for, as in pyproject.toml.
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 

@@ -14,6 +14,7 @@ from streamd.measure.scrape import http_get
 
 RELEASES = sorted((FIXTURES / "releases").glob("*.json"))
 NO_DEFAULT = repr(inspect.Parameter.empty)
+CHANGED_DEFAULTS = {"model": {"default": repr("auto")}}  # The changelog says how to keep each old one.
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
@@ -41,7 +42,7 @@ def test_every_setting_and_flag_keeps_its_default_and_its_choices(released, part
     now = interface()[part]
     for name, old in released[part].items():
         assert set(old["choices"]) <= set(now[name]["choices"]), name
-        assert {**now[name], "choices": old["choices"]} == old, name
+        assert {**now[name], "choices": old["choices"]} == old | CHANGED_DEFAULTS.get(name, {}), name
 
 
 async def test_the_first_releases_routes_messages_and_metrics(scripted_daemon):

@@ -131,9 +131,9 @@ class Screened(Model[Screening]):
         count = sum(word.start_sample < state.start for word in settled) if state.start < state.end else len(settled)
         state.held = settled[count:]
         if is_lacked:
-            return Update(settled[:count], [], update.language, declined_from=state.start)
+            return replace(update, settled=settled[:count], tentative=[], declined_from=state.start)
         is_hidden = is_doubtful and not state.is_known and state.asked_about > 0
-        return Update(settled[:count], [] if is_hidden else [*state.held, *update.tentative], update.language)
+        return replace(update, settled=settled[:count], tentative=[] if is_hidden else [*state.held, *update.tentative])
 
     def _lacks(self, state: Screening, threads: int, *, is_doubtful: bool, closes: bool) -> bool | None:
         """Whether the next speech is in a language that the model lacks, or None if that takes more of it to tell.
