@@ -50,7 +50,8 @@ def supported_python() -> "list[str]":
 
 def set_up(extras: str) -> None:
     """Install once for each state of pyproject.toml, so that later starts work offline."""
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + f"{ROOT}{SILERO}".encode()).hexdigest()
+    packages = [SILERO, SPEAKER_MODEL] if extras else [SILERO]
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + f"{ROOT}{packages}".encode()).hexdigest()
     stamp = VENV / f"installed{extras}.txt"
     if stamp.exists() and stamp.read_text() == wanted:
         return
@@ -62,7 +63,7 @@ def set_up(extras: str) -> None:
         run("-m", "ensurepip", "--default-pip", stdout=sys.stderr)
     print("Installing into .venv; this happens once.", file=sys.stderr)
     run("-m", "pip", "install", "--editable", f".{extras}", cwd=ROOT, stdout=sys.stderr)
-    run("-m", "pip", "install", "--no-deps", SILERO, stdout=sys.stderr)
+    run("-m", "pip", "install", "--no-deps", *packages, stdout=sys.stderr)
     stamp.write_text(wanted)
 
 
