@@ -5,6 +5,7 @@ The manifest needs word times. Further arguments are for `streamd serve`.
 
 import asyncio
 import time
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from streamd.measure.soak.call import Destination
 from streamd.measure.soak.dialects import DIALECTS
 from streamd.measure.soak.plan import Plan
 from streamd.measure.soak.playlist import Clip
-from streamd.measure.soak.run import run_plan
+from streamd.measure.soak.run import Run, run_plan
 from streamd.measure.soak.server import await_better_model, metrics_of
 from streamd.measure.soak.verdict import summarise
 from streamd.models.vad.detector import Vad, find_silero
@@ -32,10 +33,10 @@ async def ramp(clips: list[Clip], crowd: int, arguments: tuple[str, ...]) -> Non
         await await_better_model(target)
         gone_s, began_s = ALONE_S + RISE_S + HOLD_S + FALL_S, time.monotonic()
 
-        async def speak(index: int, start_s: float, end_s: float) -> dict:
+        async def speak(index: int, start_s: float, end_s: float) -> Run:
             await asyncio.sleep(start_s)
             own = clips[index % len(clips) :] + clips[: index % len(clips)]
-            return summarise(await run_plan(target, own, Plan(1, end_s - start_s, seed=index), lambda _: None))
+            return await run_plan(target, own, Plan(1, end_s - start_s, seed=index), lambda _: None)
 
         shares = np.linspace(0, 1, crowd - 1)
         others = [speak(n, ALONE_S + RISE_S * at, gone_s - FALL_S * at) for n, at in enumerate(shares, start=1)]
@@ -45,13 +46,15 @@ async def ramp(clips: list[Clip], crowd: int, arguments: tuple[str, ...]) -> Non
             counts = {name: count for name, count in (await metrics_of(target)).items() if name.startswith(FINALS)}
             wrote = sorted(name.removeprefix(FINALS) for name in counts if counts[name] > before.get(name, 0))
             before, seconds = counts, [*seconds, (round(time.monotonic() - began_s), wrote)]
-    results = speaking.result()
+    runs = speaking.result()
+    figures = summarise(replace(runs[0], calls=[call for run in runs for call in run.calls]))
     for models, run in groupby((each for each in seconds if each[1] and each[0] > gone_s), key=lambda each: each[1]):
         print(f"from {next(run)[0] - gone_s} s after the crowd had left: {', '.join(models)}")
-    worst = max(each["delay_s"]["word_shown"]["p95"] for each in results if each["delay_s"]["word_shown"])
-    errors, words = (sum(each[name] for each in results) for name in ("errors", "reference_words"))
-    refused = sum(each["connections"]["refused"] for each in results)
-    print(f"{refused} refused; the slowest speaker's p95 is {worst} s; {errors} errors in {words} words")
+    worst_s = max((summarise(run)["delay_s"]["word_shown"] or {"p95": 0})["p95"] for run in runs)
+    print(f"shown p95 {figures['delay_s']['word_shown']['p95']} s, and {worst_s} s for the slowest speaker")
+    print(
+        f"{figures['connections']['refused']} refused; {figures['errors']} errors in {figures['reference_words']} words"
+    )
     print("finals:", {name.removeprefix(FINALS): round(count) for name, count in before.items()})
 
 

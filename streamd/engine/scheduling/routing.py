@@ -13,8 +13,9 @@ from streamd.errors import SettingsError
 from streamd.models.contract import Guidance, language_code
 
 # A stream moves up if the workers would then be no busier than the first share, and down when they pass the second.
-_ROOMY = 0.8
-_CROWDED = 0.95
+# The rest is for sockets and voice detection, and for the streams that have yet to reach a pause and move.
+_ROOMY = 0.7
+_CROWDED = 0.85
 _REVIEW_S = 1.0
 _CALM_S = 10.0  # After a stream has had to move down, none moves up for this long.
 _PATIENCE_S = 5.0  # A stream that may move up waits this long for an ordinary pause.

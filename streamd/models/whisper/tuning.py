@@ -40,7 +40,16 @@ class Tuning(Pacing):
 MEASURED = {
     "tiny": Tuning(fold_run=4, least_opening=0.2),  # With a coarser fold it drops words from short phrases.
     "base": Tuning(),
-    "small": Tuning(fold_run=8, least_opening=0.2),
+    # It needs less of the audio after a word than the smaller ones do.
+    "small": Tuning(
+        fold_run=8,
+        least_opening=0.2,
+        freeze_after_ms=1_600,
+        deep_every_ms=2_500,
+        overlap_ms=160,
+        quick_silence=4,
+        silence=12,
+    ),
     # It loops if the padding is folded as far, and its probability of no speech is always near zero.
     "turbo": Tuning(fold_run=8, faintest_speech=16, least_opening=0.25, knows_no_speech=False),
 }
