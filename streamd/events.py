@@ -1,6 +1,7 @@
 """What a stream reports. Times are seconds of audio since the stream began."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Annotated, Literal, TypeVar, get_args
 
@@ -15,6 +16,7 @@ class Word:
     start: float
     end: float
     confidence: float
+    speaker: int | None = field(default=None, kw_only=True)  # Voices count from 0, if labels were asked for.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,8 @@ class Final(OfChannel):
     language: str
     words: tuple[Word, ...]
     model: str | None = field(default=None, kw_only=True)  # The one that wrote it.
+    speaker: int | None = field(default=None, kw_only=True)
+    speaker_name: str | None = field(default=None, kw_only=True)  # That of its microphone or of its voice, in a room.
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +79,25 @@ class Revision(OfChannel):
     words: tuple[Word, ...]
     by: Literal["model", "editor"] = "model"
     model: str | None = field(default=None, kw_only=True)
+    speaker: int | None = field(default=None, kw_only=True)
+    speaker_name: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Speakers(OfChannel):
+    """Better labels for earlier finals, by their segments. Only a stream that asked for revisions gets any."""
+
+    segments: dict[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn(OfChannel):
+    """A turn may hold several finals, and its end closes the open segment first. Only a stream that asks gets any."""
+
+    turn: int
+    state: Literal["started", "ended"]
+    text: str
+    audio_end: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,12 +127,16 @@ class Done(OfChannel):
     """The last event of a stream that ended normally."""
 
 
-Event = Ready | Ack | Partial | Final | Revision | Gap | Error | Flushed | Done
+Event = Ready | Ack | Partial | Final | Revision | Speakers | Turn | Gap | Error | Flushed | Done
+
+
+def _given(items: Iterable[tuple[str, object]]) -> dict[str, object]:
+    return {name: value for name, value in items if value is not None}
 
 
 def to_json(event: Event, **more: object) -> str:
     """The event as a message of the WebSocket protocol, with any further fields."""
-    given = {name: value for name, value in (asdict(event) | more).items() if value is not None}
+    given = asdict(event, dict_factory=_given) | _given(more.items())
     return json.dumps({"type": type(event).__name__.lower(), **given}, ensure_ascii=False)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Literal
 
 from streamd.config import MAX_PROMPT_CHARACTERS, Fillers, Settings, checked_terms
 from streamd.errors import SettingsError
@@ -40,6 +41,10 @@ class StreamOptions:
     passes: Passes = Passes.FIRST
     replaces: bool = False  # Whether it takes the place of a stream that is about to end, and so needs no admission.
     fillers: Fillers | None = None
+    speakers: int | Literal["auto"] | None = None  # How many voices to label. With None there are no labels.
+    numerals: bool | None = None
+    redact: frozenset[Literal["pci", "ssn", "numbers"]] = frozenset()
+    turns: bool = False  # Whether it gets `Turn` events.
 
     def guidance(self, settings: Settings) -> Guidance:
         """Raises `SettingsError` past a limit that holds for every model."""
