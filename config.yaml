@@ -63,6 +63,10 @@ max_streams:
 # Silero VAD as an ONNX file. The default is the one in the silero-vad package, else the hub's.
 vad_model:
 
+# The checkpoint of CAM++ that labels speakers: a file, or a folder or hub id that has campplus_cn_en_common.pt.
+# The default is its makers' copy, which is downloaded from ModelScope when a stream first asks for labels.
+speaker_model:
+
 # Where built graphs are kept; safe to delete. The default is the user's cache folder.
 # Downloads go to the Hugging Face cache, which HF_HOME moves.
 cache_dir:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from streamd.engine.api import Engine
     from streamd.engine.stream.api import Stream
     from streamd.errors import StreamdError
-    from streamd.events import Done, Event, Final, Flushed, Gap, Partial, Revision, Word
+    from streamd.events import Done, Event, Final, Flushed, Gap, Partial, Revision, Speakers, Turn, Word
 
 __all__ = [
     "Done",
@@ -22,8 +22,10 @@ __all__ = [
     "RemoteStream",
     "Revision",
     "Settings",
+    "Speakers",
     "Stream",
     "StreamdError",
+    "Turn",
     "Word",
     "connect",
     "load_settings",

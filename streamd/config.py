@@ -93,6 +93,7 @@ class Settings(_Section):
     threads: int | None = Field(None, ge=1, le=1_024)
     max_streams: int | None = Field(None, ge=1, le=4_096)
     vad_model: UserPath | None = None
+    speaker_model: str | None = Field(None, min_length=1)
     cache_dir: UserPath = Field(default_factory=lambda: platformdirs.user_cache_path("streamd"))
 
     host: str = Field("127.0.0.1", min_length=1)

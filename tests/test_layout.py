@@ -42,9 +42,10 @@ def test_the_public_api_is_whole():
         "RemoteStream",
         "Revision",
         "Settings",
+        "Speakers",
         "Stream",
     ]
-    names += ["StreamdError", "Word", "connect", "load_settings"]
+    names += ["StreamdError", "Turn", "Word", "connect", "load_settings"]
     assert streamd.__all__ == names
     assert all(getattr(streamd, name) for name in names)
 

@@ -1,7 +1,7 @@
 """The public way into the engine."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 from streamd.audio.pcm import AudioFormat
 from streamd.config import Fillers, Settings
@@ -49,17 +49,23 @@ class Engine:
         translate: bool | None = None,
         revisions: bool = False,
         fillers: Fillers | None = None,
+        speakers: int | Literal["auto"] | None = None,
     ) -> Stream:
         """Start a stream. `language`, `prompt`, `terms`, `translate` and `fillers` default to the settings.
 
         The encoding `auto` takes a container. Without `partials` a stream gives only finals, costs less, and does not
         depend on how its audio is cut or paced. If there is a `refine_model`, it revises the finals of a stream with
         `revisions`, and it alone writes those of any other stream without `partials`.
+
+        `speakers` labels each final by voice. It is `auto`, or how many people speak.
         """
         if self._driver is None:
             raise ClosedError("the engine is not running; use it as 'async with Engine() as engine'")
         source: Source = "container" if encoding == "auto" else AudioFormat(sample_rate, encoding, channels)
         passes = Passes.of(partials=partials, revisions=revisions)
         return self._driver.open(
-            source, StreamOptions(language, prompt, terms, translate, partials=partials, passes=passes, fillers=fillers)
+            source,
+            StreamOptions(
+                language, prompt, terms, translate, partials=partials, passes=passes, fillers=fillers, speakers=speakers
+            ),
         )

@@ -5,7 +5,6 @@ to `apply` or `fail`. It plans again after any of those, and at `next_s`. The co
 changed, so the cost for each stream does not depend on how many there are.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from streamd.audio import SAMPLE_RATE, Floats
@@ -20,28 +19,30 @@ from streamd.engine.scheduling.job import Job
 from streamd.engine.scheduling.pool import Part
 from streamd.engine.scheduling.routing import Routing
 from streamd.engine.second_pass.coordinator import SecondPass
+from streamd.engine.speakers.coordinator import Decoded, Labelling
 from streamd.engine.stream.captions import Captions
 from streamd.engine.stream.guidance import GuidanceSchedule
 from streamd.engine.stream.notices import Notice, Turns
 from streamd.engine.stream.options import Passes, StreamOptions
-from streamd.engine.stream.state import StreamPhase, StreamState, Work
+from streamd.engine.stream.state import Captioned, StreamPhase, StreamState, Work
 from streamd.engine.stream.track import Due, Need, Track
 from streamd.errors import SettingsError, StreamdError
 from streamd.events import Done, Flushed
 from streamd.models.contract import Guidance, Update
+from streamd.models.speakers.embedding import Embedder
 
 
 def _samples(milliseconds: int) -> int:
     return milliseconds * SAMPLE_RATE // 1000
 
 
-@dataclass
 class Writing:
     """The steps that write a stream's captions, with whichever model."""
 
-    routing: Routing
-    second: SecondPass
-    observer: Observer
+    def __init__(self, routing: Routing, ensemble: Ensemble, workers: int, observer: Observer) -> None:
+        self.routing, self.observer = routing, observer
+        self.labelling = Labelling(workers, self._write)
+        self.second = SecondPass(ensemble, observer, self.labelling.labelled)
 
     def take(self, stream: StreamState, due: Due) -> Work:
         return stream.take(due)
@@ -49,8 +50,13 @@ class Writing:
     def apply(self, part: Part, update: Update, model: str, now_s: float) -> None:
         stream, chunk = part.stream, part.chunk
         self.observer.decoded(len(chunk.samples) / SAMPLE_RATE, now_s - part.due_s if chunk.live else None)
-        if stream.is_closed:
-            return
+        if stream in self.labelling:
+            self.labelling.follow(stream, Decoded(chunk, update, model), now_s)
+        elif not stream.is_closed:
+            self._write(stream, Decoded(chunk, update, model), now_s)
+
+    def _write(self, stream: StreamState, decoded: Decoded, now_s: float) -> Captioned:
+        chunk, update, model = decoded
         captioned = stream.caption(chunk, update, model)
         self.second.follow(stream, captioned, now_s)
         for final in captioned.finals:
@@ -59,6 +65,7 @@ class Writing:
                 self.routing.wrote(stream, final.language)
         if update.declined_from is not None:
             self.routing.declined(stream)
+        return captioned
 
     def survives_failure(self, stream: StreamState) -> bool:
         return False
@@ -71,8 +78,8 @@ class Core:
         self.first = self.ensemble.pools[Role.FIRST]
         self.admission = Admission(settings.max_streams, loaded.workers, self.first.cost)
         self.routing = Routing(self.ensemble, self.admission, loaded.workers)
-        self.second = SecondPass(self.ensemble, self._observer)
-        self._writing = Writing(self.routing, self.second, self._observer)
+        self._writing = Writing(self.routing, self.ensemble, loaded.workers, self._observer)
+        self.second, self.labelling = self._writing.second, self._writing.labelling
         self._detector = VadBatcher(loaded.vad)
         self._stalls: Deadlines[StreamState] = Deadlines()
         self._changed: dict[StreamState, None] = {}  # These are reviewed at the next plan.
@@ -83,6 +90,7 @@ class Core:
     def check(self, options: StreamOptions, now_s: float) -> Guidance:
         """Raises what `open` would."""
         guidance = options.guidance(self._settings)
+        options.check_speakers()
         self._check_guidance(guidance, options.passes, live=options.partials)
         if not options.replaces:
             self.admission.check(now_s, live=options.partials)
@@ -112,6 +120,8 @@ class Core:
         self.routing.enter(stream, options.passes)
         if options.passes is Passes.BOTH:
             self.second.enter(stream)
+        if options.speakers is not None:
+            self.labelling.enter(stream, options)
         return stream
 
     def write(self, stream: StreamState, samples: Floats) -> bool:
@@ -162,6 +172,7 @@ class Core:
         self.admission.leave(stream)
         self.routing.leave(stream)
         self.second.leave(stream)
+        self.labelling.leave(stream)
         self.ensemble.remove(stream)
         self._news[stream] = None
 
@@ -193,7 +204,7 @@ class Core:
         for role, pool in pools.items():
             if (holder := pool.must_yield(now_s)) and role is Role.REFINE and holder in self.second:
                 self.second.end_text(holder)
-            elif holder:
+            elif holder and not self.labelling.holds_back(holder):
                 self.mark(holder, None)
         while changed := [*self.ensemble.grant_slots(), *self.second.changed(now_s), *self._changed]:
             self._changed = {}
@@ -201,14 +212,15 @@ class Core:
                 self._review(stream, now_s)
         anyone_live, anyone_revised = self.admission.active_streams > 0, len(self.second) > 0
         detections = self._detector.plan(now_s)
-        return [*detections, *self.ensemble.plan(now_s, anyone_live=anyone_live, anyone_revised=anyone_revised)]
+        steps = self.ensemble.plan(now_s, anyone_live=anyone_live, anyone_revised=anyone_revised)
+        return [*detections, *steps, *self.labelling.plan(now_s)]
 
     def _review(self, stream: StreamState, now_s: float) -> None:
         """Bring a stream's events, and its place in each queue, up to date."""
         if stream.is_closed:
             return
         self._news[stream] = None
-        is_held = self._admit(stream, now_s) is Admittance.WAIT
+        is_held = self._admit(stream, now_s) is Admittance.WAIT or self.labelling.holds_back(stream)
         if stream.phase is not StreamPhase.REVISING:
             self._answer(stream)
         self.second.review(stream, now_s)
@@ -271,6 +283,11 @@ class Core:
             self.close(stream, error)
         self.ensemble.retire(role)
         self._changed.update(dict.fromkeys(self.routing.streams))
+
+    def start_labelling(self, embedder: Embedder) -> None:
+        """The speaker model has loaded."""
+        self.labelling.embedder = embedder
+        self._changed.update(dict.fromkeys(self.labelling.streams))
 
     def _finish(self, job: Job, now_s: float) -> None:
         self._observer.ran(job.stage, len(job.streams), now_s - job.started_s)

@@ -22,6 +22,7 @@ from streamd.engine.stream.state import StreamState
 from streamd.engine.threads import Priority, WorkerLostError, Workers, in_background
 from streamd.errors import ClosedError, ModelError, StreamdError, one_line
 from streamd.models.hub import is_here
+from streamd.models.speakers.embedding import Embedder, load_embedder
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ class Driver:
         self.failure: asyncio.Future[ModelError] = self._loop.create_future()  # It is set if the engine cannot go on.
         self._loading: dict[Role, asyncio.Future[Any]] = {}
         self._loaded = [loaded]
+        self._load_embedder = partial(load_embedder, settings)
+        self._embedder: asyncio.Future[Embedder] | None = None
         self._better = next((model.repository for model in candidates(settings, loaded)), None)
         if self._better:
             self._load_behind(Role.BETTER, partial(load_better, settings, loaded), Priority.NORMAL)
@@ -103,6 +106,34 @@ class Driver:
         if Role.REFINE in self._loading:
             await asyncio.shield(self._loading[Role.REFINE])
 
+    async def prepare(self, options: StreamOptions) -> None:
+        """Wait for the models that are loaded only when a stream needs them, and raise what kept one from loading.
+
+        A stream that is opened without this waits for them instead, and fails with the same error.
+        """
+        options.check_speakers()
+        if options.speakers is not None:
+            await asyncio.shield(self._speaker_model())
+
+    def _speaker_model(self) -> asyncio.Future[Embedder]:
+        """After a failure, the next stream tries again."""
+        if self._embedder is None:
+            self._embedder = in_background(self._load_embedder)
+            self._embedder.add_done_callback(self._start_labelling)
+        return self._embedder
+
+    def _start_labelling(self, loading: asyncio.Future[Embedder]) -> None:
+        if error := loading.exception():
+            self._embedder = None
+            log.error("%s", error)
+            fault = error if isinstance(error, StreamdError) else ModelError(f"the speaker model: {one_line(error)}")
+            for state in self._core.labelling.streams:
+                self._core.close(state, fault)
+        elif not self._closed:
+            self._workers["speakers"] = Workers(self._core.labelling.workers, "streamd-speakers")
+            self._core.start_labelling(loading.result())
+        self._wake()
+
     def check(self, options: StreamOptions) -> None:
         """Raises what `open` would."""
         self._check_running()
@@ -111,6 +142,8 @@ class Driver:
     def open(self, source: Source, options: StreamOptions | None = None) -> Handle:
         self._check_running()
         state = self._core.open(options or StreamOptions(), time.monotonic())
+        if state in self._core.labelling:
+            self._speaker_model()
         self._handles[state] = Handle(self._core, state, source, self._wake)
         return self._handles[state]
 

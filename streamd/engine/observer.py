@@ -20,7 +20,7 @@ class Observer:
     """This one only logs. The daemon's metrics extend it."""
 
     def ran(self, stage: str, streams: int, duration_s: float) -> None:
-        """A batch went through `vad`, `model` or `refine`."""
+        """A batch went through `vad`, `model`, `speakers` or `refine`."""
 
     def decoded(self, audio_s: float, lag_s: float | None) -> None:
         """A step that writes captions finished, `lag_s` after it came due. A file's steps have no lag."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from streamd.engine.observer import Observer, Outcome
@@ -12,14 +13,17 @@ from streamd.engine.second_pass.reviser import Reviser
 from streamd.engine.stream.state import Captioned, StreamPhase, StreamState, Work
 from streamd.engine.stream.track import Due
 from streamd.errors import SettingsError
+from streamd.events import Revision
 from streamd.models.contract import Guidance, Update
 
 
 class SecondPass:
     """Any other stream costs it nothing."""
 
-    def __init__(self, ensemble: Ensemble, observer: Observer) -> None:
-        self._ensemble, self._observer = ensemble, observer
+    def __init__(
+        self, ensemble: Ensemble, observer: Observer, labelled: Callable[[StreamState, Revision], Revision]
+    ) -> None:
+        self._ensemble, self._observer, self._labelled = ensemble, observer, labelled
         self._revisers: dict[StreamState, Reviser] = {}
         self._checked: dict[StreamState, Guidance] = {}  # The guidance that the larger model is known to take.
         self._deadlines: Deadlines[StreamState] = Deadlines()
@@ -112,7 +116,8 @@ class SecondPass:
     def apply(self, part: Part, update: Update, model: str, now_s: float) -> None:
         if reviser := self._revisers.get(part.stream):
             results = reviser.apply(update, part.end, closes=part.chunk.closes)
-            part.stream.deliver(replace(revision, model=model) for _, revision in results if revision)
+            revisions = (replace(revision, model=model) for _, revision in results if revision)
+            part.stream.deliver(self._labelled(part.stream, revision) for revision in revisions)
             for outcome, segments in Counter(outcome for outcome, _ in results).items():
                 self._observer.refined(outcome, segments)
 

@@ -1,7 +1,7 @@
 """Turns a model's updates into `Partial` and `Final` events."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -25,6 +25,15 @@ class Place(NamedTuple):
     end: int  # The end of what has been decoded.
 
 
+@dataclass(frozen=True, slots=True)
+class LabelledPiece(Piece):
+    speaker: int = 0
+
+
+def speaker_of(piece: Piece) -> int | None:
+    return piece.speaker if isinstance(piece, LabelledPiece) else None
+
+
 def seconds(samples: int) -> float:
     return round(samples / SAMPLE_RATE, 3)
 
@@ -35,7 +44,13 @@ def text_of(pieces: Iterable[Piece]) -> str:
 
 def words_of(pieces: Iterable[Piece]) -> tuple[Word, ...]:
     return tuple(
-        Word(piece.text.strip(), seconds(piece.start_sample), seconds(piece.end_sample), round(piece.confidence, 3))
+        Word(
+            piece.text.strip(),
+            seconds(piece.start_sample),
+            seconds(piece.end_sample),
+            round(piece.confidence, 3),
+            speaker=speaker_of(piece),
+        )
         for piece in pieces
     )
 
@@ -71,6 +86,8 @@ class Captions:
         events: list[Partial | Final] = []
         self._last_end = max(self._last_end, floor)
         for piece in placed(update.settled, offset, self._last_end, end):
+            if self._stable and speaker_of(piece) != speaker_of(self._stable[-1]):
+                events.append(self._close(update.language, end))
             self._last_end = piece.end_sample
             self._stable.append(piece)
             if self._is_full():
@@ -106,6 +123,6 @@ class Captions:
         fields = (self._segment, text_of(self._stable), start, end, language, words)
         doubts = [piece.no_speech_probability for piece in self._stable if piece.no_speech_probability is not None]
         final = ScoredFinal(*fields, fmean(doubts)) if self._drafts and doubts else Final(*fields)
-        final = replace(final, model=self._model)
+        final = replace(final, model=self._model, speaker=words[0].speaker if words else None)
         self._segment, self._stable, self._shown = self._segment + 1, [], None
         return final

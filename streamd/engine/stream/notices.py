@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamd.events import Done, Final, Flushed, OfChannel, Partial, Revision, Word
+from streamd.events import Done, Final, Flushed, OfChannel, Partial, Revision, Speakers, Word
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,9 @@ class TurnEnded(OfChannel):
     at: float
 
 
-Notice = Partial | Final | Revision | Flushed | Done | SpeechStarted | SpeechStopped | SpeechEnded | TurnEnded
+Notice = (
+    Partial | Final | Revision | Speakers | Flushed | Done | SpeechStarted | SpeechStopped | SpeechEnded | TurnEnded
+)
 
 
 class Turns:

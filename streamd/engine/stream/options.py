@@ -1,13 +1,15 @@
 """What a caller may ask of a stream."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
+from streamd.audio import Floats
 from streamd.config import MAX_PROMPT_CHARACTERS, Fillers, Settings, checked_terms
 from streamd.errors import SettingsError
 from streamd.models.contract import Guidance
+from streamd.models.speakers.clustering import MAX_SPEAKERS
 
 
 class Passes(Enum):
@@ -42,9 +44,21 @@ class StreamOptions:
     replaces: bool = False  # Whether it takes the place of a stream that is about to end, and so needs no admission.
     fillers: Fillers | None = None
     speakers: int | Literal["auto"] | None = None  # How many voices to label. With None there are no labels.
+    first_speaker: int = 0  # Labels count from this, so that a talk which another stream began has none twice.
+    known_voices: Sequence[Floats] = field(default=(), compare=False, repr=False)  # Audio of the first labels' voices.
+    relabels: bool = False  # Whether it gets `Speakers` events even though it gets no revisions.
     numerals: bool | None = None
     redact: frozenset[Literal["pci", "ssn", "numbers"]] = frozenset()
     turns: bool = False  # Whether it gets `Turn` events.
+
+    @property
+    def gets_better_labels(self) -> bool:
+        return self.relabels or self.passes is Passes.BOTH
+
+    def check_speakers(self) -> None:
+        is_count = type(self.speakers) is int and 1 <= self.speakers <= MAX_SPEAKERS
+        if not is_count and self.speakers not in (None, "auto"):
+            raise SettingsError(f"speakers must be auto, or a count from 1 to {MAX_SPEAKERS}")
 
     def guidance(self, settings: Settings) -> Guidance:
         """Raises `SettingsError` past a limit that holds for every model."""

@@ -12,7 +12,7 @@ from streamd.engine.stream.notices import Notice, SpeechEnded, Turns
 from streamd.engine.stream.track import Due, Track
 from streamd.errors import StreamdError
 from streamd.events import Final, Partial
-from streamd.models.contract import Chunk, Guidance, Update
+from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.vad.detector import VadState
 
 MAX_UNREAD_EVENTS = 4_096
@@ -96,6 +96,13 @@ class StreamState:
                 at_s = seconds(place.end)
                 self.deliver([SpeechEnded(at_s), *([] if self.track.is_flushed else self.turns.paused(at_s))])
         return Captioned(replace(chunk, closes=closes), start, place, finals, is_suspended or self.captions.has_words)
+
+    def preview(self, chunk: Chunk, words: list[Piece]) -> None:
+        """Show the words of the chunk that `take` gave, while `caption` has to wait."""
+        start = self.track.step_start
+        place = Place(start - self.track.heard_samples, self.track.span_start, start + len(chunk.samples))
+        if not self.track.is_suspended:
+            self.deliver(self.captions.apply(Update([], words, ""), place, "", closes=False))
 
     def deliver(self, events: Iterable[Notice]) -> None:
         for event in events:

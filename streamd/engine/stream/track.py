@@ -113,6 +113,11 @@ class Track:
         return self._segmenter.spans[0].start
 
     @property
+    def span_start(self) -> int:
+        """Where the span that the next step is in began."""
+        return self.step_start if self._span_start is None else self._span_start
+
+    @property
     def waiting_samples(self) -> int:
         """Speech that the model has not decoded."""
         return sum(span.end - span.start for span in self._segmenter.spans)
@@ -248,8 +253,7 @@ class Track:
 
     def advance(self, chunk: Chunk, declined_from: int | None = None) -> Place:
         """The model has decoded `chunk`, or only what came before a heard sample. Returns where that lies."""
-        span = self._segmenter.spans[0]
-        floor = span.start if self._span_start is None else self._span_start
+        span, floor = self._segmenter.spans[0], self.span_start
         gained = len(chunk.samples) if declined_from is None else declined_from - self.heard_samples
         self._taken = span.start = span.start + gained
         self.heard_samples += gained

@@ -1,7 +1,8 @@
 """An upload as a conversation: the link is its decoded audio, and the adapter gathers its finals."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from streamd.engine.driver import Driver
 from streamd.engine.stream.notices import Notice, ScoredFinal
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.errors import AudioError, StreamdError
-from streamd.events import Final
+from streamd.events import Final, Speakers
 from streamd.server.adapter import Adapter, Farewell, Message
 from streamd.server.channels import Channels
 from streamd.server.uploads.audio import UploadedAudio
@@ -25,7 +26,9 @@ class Gathering(Adapter):
 
     def __init__(self, audio: UploadedAudio, options: StreamOptions) -> None:
         self.audio = audio
-        self.options = replace(options, endpointing=True, partials=False, notices=True, passes=Passes.BEST)
+        self.options = replace(
+            options, endpointing=True, partials=False, notices=True, passes=Passes.BEST, relabels=True
+        )
         self.finals: list[list[ScoredFinal]] = [[] for _ in range(audio.channels)]
         self.fault: StreamdError | None = None
 
@@ -61,6 +64,14 @@ class Gathering(Adapter):
                     notice if len(self.finals) > 1 else replace(notice, channel=None)
                 )
                 yield Message(notice.text)
+            elif isinstance(notice, Speakers):
+                self._relabel(self.finals[notice.channel or 0], notice.segments)
+
+    def _relabel(self, finals: list[ScoredFinal], labels: Mapping[int, int]) -> None:
+        for segment, speaker in labels.items():
+            final = finals[index := bisect_left(finals, segment, key=lambda each: each.segment)]
+            words = tuple(replace(word, speaker=speaker) for word in final.words)
+            finals[index] = replace(final, speaker=speaker, words=words)
 
     def farewell(self, error: StreamdError) -> Farewell:
         """The route reports it, because only the route knows whether its response has begun."""

@@ -54,6 +54,7 @@ class Uploads:
                 raise SettingsError(f"multichannel needs {audio.channels} streams, and max_streams is {limit}")
             with suppress(CapacityError):
                 (await self._service.engine()).check(gathering.options)
+            await (await self._service.engine()).prepare(gathering.options)
             yield gathering
         finally:
             await audio.aclose()

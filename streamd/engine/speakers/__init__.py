@@ -1,0 +1,1 @@
+"""Labels words by voice, between a model's steps and the captions."""
