@@ -53,7 +53,9 @@ def load_embedder(settings: Settings) -> Embedder:
 def by_loudness(clips: Sequence[Floats]) -> Floats:
     """The scripted model's voices are its tones at levels at least 3 dB apart."""
     peaks = np.array([np.abs(clip).max(initial=1e-5) for clip in clips])
-    return np.eye(WIDTH, dtype=np.float32)[np.round(20 * np.log10(peaks) / _SCRIPTED_STEP_DB).astype(int) % WIDTH]
+    steps = np.round(20 * np.log10(peaks) / _SCRIPTED_STEP_DB).astype(int)
+    vectors: Floats = np.eye(WIDTH, dtype=np.float32)[steps % WIDTH]
+    return vectors
 
 
 def unit(vectors: Floats) -> Floats:
