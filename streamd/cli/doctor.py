@@ -33,7 +33,7 @@ def command(verify: bool, **flags: Any) -> int:
     """Check the installation, and give the remedy for each problem. Exits 1 if there is one."""
     settings, status = for_one_stream(settings_from(flags)), 0
     checks = {"runtime": _versions(), "providers": _providers(settings), "model": _model(settings, verify)}
-    for topic, check in {**checks, "dictation": _dictation(settings)}.items():
+    for topic, check in {**checks, "speakers": _speakers(settings), "dictation": _dictation(settings)}.items():
         for level, name, detail in _guarded(topic, check):
             click.echo(f"{level:8}{name:16}{printable(detail)}")
             if level == "PROBLEM":
@@ -104,6 +104,17 @@ def _model(settings: Settings, verify: bool) -> Iterator[Finding]:
         places = (f"{ops.total()} nodes on {provider}" for provider, ops in session.placement.items())
         yield "ok", "graph", f"{name}: {', '.join(places)}"
     yield from _verification(loaded, settings) if verify else _advice(loaded, settings)
+
+
+def _speakers(settings: Settings) -> Iterator[Finding]:
+    from streamd.models.speakers.embedding import load_embedder
+    from streamd.models.speakers.files import is_at_hand
+
+    if is_at_hand(settings):
+        load_embedder(settings)
+        yield "ok", "speakers", settings.speaker_model or "CAM++"
+    else:
+        yield "note", "speakers", "their model is downloaded on first use, or by: streamd download --speakers"
 
 
 def _advice(loaded: "Loaded", settings: Settings) -> Iterator[Finding]:

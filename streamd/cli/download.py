@@ -9,8 +9,9 @@ from streamd.cli.options import settings_from, shared_options
 
 @click.command("download")
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
+@click.option("--speakers", is_flag=True, help="Also fetch the model that labels speakers.")
 @shared_options
-def command(models: tuple[str, ...], **flags: Any) -> None:
+def command(models: tuple[str, ...], speakers: bool, **flags: Any) -> None:
     """Fetch and prepare models, for working offline.
 
     It takes all that the settings need, and any further MODEL, so that no later start needs a network.
@@ -20,6 +21,7 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
     from streamd.engine.loading import load, load_second
     from streamd.engine.selection import candidates, load_first
     from streamd.models.families import built_in
+    from streamd.models.speakers.embedding import load_embedder
     from streamd.models.vad.detector import find_silero
 
     settings = settings_from(flags)
@@ -35,4 +37,7 @@ def command(models: tuple[str, ...], **flags: Any) -> None:
         if name is not None and name != settings.model:
             load_second(settings.model_copy(update={"refine_model": name}))
             click.echo(f"{name} is ready")
+    if speakers or settings.speaker_model:
+        load_embedder(settings)
+        click.echo("speaker labels are ready")
     click.echo(f"built files are in {settings.cache_dir}, and downloads in {HF_HUB_CACHE}")

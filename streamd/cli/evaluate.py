@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 from tqdm import tqdm
@@ -17,26 +17,35 @@ from streamd.cli.tables import print_rows, spread
 @click.option(
     "--format", "kind", type=click.Choice(["text", "json"]), default="text", help="JSON adds the transcripts."
 )
+@click.option("--speakers", metavar="auto|N", help="Label the voices, and score them against the manifest's turns.")
 @update_option
 @shared_options
-def command(manifest: Path, partials: bool, kind: str, **flags: Any) -> None:
+def command(manifest: Path, partials: bool, kind: str, speakers: str | None, **flags: Any) -> None:
     """Measure errors, word delay, flicker and CPU.
 
     MANIFEST lists the recordings, with their text.
     """
     from streamd.engine.loading import load_second
     from streamd.engine.selection import load_better, load_first
+    from streamd.engine.stream.options import StreamOptions
     from streamd.measure.evaluation import evaluate
     from streamd.measure.manifest import read_manifest
+    from streamd.measure.replay import SpeakerRequest
+    from streamd.models.speakers.embedding import load_embedder
 
     language, settings = flags["language"], settings_from(flags)
     items = read_manifest(manifest)
+    labels = None
+    if speakers is not None:
+        count: int | Literal["auto"] = "auto" if speakers == "auto" else int(speakers) if speakers.isdecimal() else 0
+        StreamOptions(speakers=count).check_speakers()
+        labels = SpeakerRequest(count, load_embedder(settings))
     loaded = load_first(settings)
     better = load_better(settings, loaded)
     second = load_second(settings) if settings.refine_model else None
     progress = tqdm(items, unit="recording", leave=False, disable=None)
     figures, transcripts = evaluate(
-        loaded, settings, progress, partials=partials, language=language, second=second, better=better
+        loaded, settings, progress, partials=partials, language=language, second=second, better=better, speakers=labels
     )
     if kind == "json":
         click.echo(json.dumps({**figures, "transcripts": transcripts}, ensure_ascii=False))
@@ -52,7 +61,16 @@ def command(manifest: Path, partials: bool, kind: str, **flags: Any) -> None:
     if second:
         after = _errors(figures["revised_error_rate"], figures["revised_errors"], figures["reference_words"])
         rows += [("after revisions", after), ("revision delay", spread(figures["revision_s"]))]
+    if labels:
+        rows += [(f"{when} labels", _wrong_labels(figures["speakers"][when])) for when in ("first", "last")]
     print_rows([*rows, ("CPU", f"{figures['cpu_per_audio_s']} s per second of audio")])
+
+
+def _wrong_labels(figures: dict[str, Any]) -> str:
+    if not figures["words"]:
+        return "no words lie in the manifest's turns"
+    words = f"{figures['wrong_word_rate']}% of {figures['words']} words have the wrong speaker"
+    return f"{words}; diarization error rate {figures['der']}%"
 
 
 def _errors(rate: object, errors: object, words: object) -> str:

@@ -1,13 +1,19 @@
 """Manifests: a JSON object a line, each a recording with its reference text."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from streamd.audio import Floats
 from streamd.audio.containers import Recording
 from streamd.errors import AudioError, SettingsError
+
+
+def _without_text(turn: object) -> object:
+    """A turn is a name, a start and an end, which its words may follow."""
+    return tuple(turn[:3]) if isinstance(turn, list) else turn
 
 
 class Item(BaseModel):
@@ -15,6 +21,7 @@ class Item(BaseModel):
     text: str
     language: str | None = None
     words: list[tuple[str, float, float]] | None = None
+    turns: list[Annotated[tuple[str, float, float], BeforeValidator(_without_text)]] | None = None
 
     def samples(self) -> Floats:
         try:

@@ -4,6 +4,8 @@ The clock advances by the real time of each step, so the delays are those of one
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.config import Settings
@@ -14,8 +16,14 @@ from streamd.engine.stream.notices import Notice
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.events import Done
 from streamd.measure.simulation import Simulation, no_time, real_time
+from streamd.models.speakers.embedding import Embedder
 
 FRAME_SAMPLES = 640
+
+
+class SpeakerRequest(NamedTuple):
+    count: int | Literal["auto"]
+    embedder: Embedder
 
 
 def replay(
@@ -28,6 +36,7 @@ def replay(
     timed: bool = True,
     second: Loaded | None = None,
     better: Loaded | None = None,
+    speakers: SpeakerRequest | None = None,
 ) -> Iterator[tuple[float, Notice]]:
     """Each event, with the time at which it would arrive. Unless `timed`, steps take no time, and runs repeat.
 
@@ -38,7 +47,11 @@ def replay(
         if further:
             core.start(role, further)
     simulation = Simulation(core, real_time if timed else no_time)
-    stream = core.open(StreamOptions(language, partials=partials, passes=Passes.BOTH if second else Passes.FIRST), 0)
+    options = StreamOptions(language, partials=partials, passes=Passes.BOTH if second else Passes.FIRST)
+    if speakers:
+        core.start_labelling(speakers.embedder)
+        options = replace(options, speakers=speakers.count, relabels=True)
+    stream = core.open(options, 0)
     frame_samples = FRAME_SAMPLES if partials else SAMPLE_RATE
     arrived = 0
     while not stream.is_closed:

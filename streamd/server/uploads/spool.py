@@ -23,6 +23,8 @@ from streamd.server.endpoints import RefusedError
 MAX_UPLOAD_BYTES = 8 << 30
 _MAX_FIELDS = MAX_TERMS + 200
 _MAX_FIELD_BYTES = 16_384
+_MAX_LONG_FIELD_BYTES = 3 << 20  # This holds 10 s of stereo WAV at 48 kHz, in base64.
+_MAX_TEXT_BYTES = 12 << 20  # Fields are kept in memory, and this is the limit for all of them together.
 _SILENCE_S = 60
 _SPARE_DISK_BYTES = 256 << 20  # Rooms may be stored on the same disk.
 _DISK_CHECK_BYTES = 16 << 20
@@ -90,13 +92,30 @@ async def spooled_body(request: Request) -> AsyncIterator[tuple[IO[bytes], str]]
         yield file, digest.hexdigest()
 
 
+class _FormParser(MultiPartParser):
+    long_field = ""
+    _text_bytes = 0
+
+    def on_part_end(self) -> None:
+        super().on_part_end()
+        name, value = self.items[-1]
+        if isinstance(value, str):
+            self._text_bytes += (size := len(value.encode(errors="replace")))
+            if size > _MAX_FIELD_BYTES and name.removesuffix("[]") != self.long_field:
+                raise MultiPartException(f"the field {name[:40]!r} is longer than {_MAX_FIELD_BYTES >> 10} KiB")
+            if self._text_bytes > _MAX_TEXT_BYTES:
+                raise MultiPartException(f"its fields hold more than {_MAX_TEXT_BYTES >> 20} MiB")
+
+
 @asynccontextmanager
-async def spooled_form(request: Request) -> AsyncIterator[FormData]:
+async def spooled_form(request: Request, long_field: str) -> AsyncIterator[FormData]:
+    """Only the entries of `long_field` may be long enough to hold audio."""
     if not request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
         raise ProtocolError("the body must be multipart/form-data, with the recording in the field 'file'")
-    parser = MultiPartParser(
-        request.headers, _body(request), max_files=1, max_fields=_MAX_FIELDS, max_part_size=_MAX_FIELD_BYTES
+    parser = _FormParser(
+        request.headers, _body(request), max_files=1, max_fields=_MAX_FIELDS, max_part_size=_MAX_LONG_FIELD_BYTES
     )
+    parser.long_field = long_field
     try:
         with _storing():
             form = await parser.parse()

@@ -163,7 +163,7 @@ async def test_a_bad_recording_gets_a_400_that_names_the_cause(daemon, route, bo
 @pytest.mark.parametrize(
     ("route", "options", "named"),
     [
-        (ROUTES[0], {"data": {"response_format": "diarized_json"}}, "speakers"),
+        ("/v1/audio/translations", {"data": {"response_format": "diarized_json"}}, "speakers"),
         (ROUTES[0], {"data": {"response_format": "pdf"}}, "response_format"),
         (ROUTES[0], {"data": {"include[]": "logprobs"}}, "include"),
         (ROUTES[0], {"data": {"language": "klingon"}}, "no language"),

@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
 from typing import IO, Any, Literal
@@ -26,6 +26,7 @@ from streamd.server.endpoints import Http, Post, refusal_for
 from streamd.server.protocols.deepgram.wording import bare
 from streamd.server.protocols.languages import main_language
 from streamd.server.protocols.native.request import boolean
+from streamd.server.protocols.openai.diarized import DiarizedSegments, check_known, known_voices
 from streamd.server.reply import Padding, Reply
 from streamd.server.responses import headers_for, respond, respond_json
 from streamd.server.uploads.audio import UploadedAudio
@@ -41,11 +42,12 @@ _FORMATS = {
     "text": Padding(headers_for("text/plain")),
     "srt": Padding(headers_for("text/plain"), b"\n"),
     "verbose_json": Padding(headers_for("application/json")),
+    "diarized_json": Padding(headers_for("application/json")),
     "vtt": Padding(headers_for("text/plain"), b"\n", opening=b"WEBVTT"),
 }
 _EVENTS = Padding(headers_for("text/event-stream"), b":\n")  # A line that begins with a colon is a comment.
 _GRANULARITIES = ("word", "segment")
-_REFUSED = ("include", "known_speaker_names", "known_speaker_references")
+_REFERENCES = "known_speaker_references"
 _CHECKED_FIRST_BYTES = 32 << 20  # A streamed answer cannot take back its status, so a small file is read through first.
 _LEAST_CONFIDENCE = 1e-4
 
@@ -88,6 +90,8 @@ class _UploadForm:
     response_format: str
     granularities: Sequence[str]
     stream: bool
+    known_names: Sequence[str]
+    references: Sequence[str]
 
 
 def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _UploadForm:
@@ -101,15 +105,23 @@ def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _UploadF
         raise SettingsError("the form has no file, or is cut short; send the recording as -F file=@PATH")
     response_format, granularities = single("response_format", "json"), listed("timestamp_granularities")
     stream = boolean("stream", single("stream", "false"))
-    if "diarize" in single("model") or response_format == "diarized_json":
-        raise SettingsError("streamd cannot label speakers; choose another model and response_format")
-    if refused := [name for name in _REFUSED if listed(name)]:
-        raise SettingsError(f"streamd cannot honour {refused[0]}; leave it out")
+    is_diarized, names, references = (
+        response_format == "diarized_json",
+        listed("known_speaker_names"),
+        listed(_REFERENCES),
+    )
+    check_known(names, references)
+    if names and not is_diarized:
+        raise SettingsError("known speakers need response_format diarized_json")
+    if is_diarized and task == "translate":
+        raise SettingsError("a translation cannot label speakers; choose another response_format")
+    if listed("include"):
+        raise SettingsError("streamd cannot honour include; leave it out")
     if response_format not in _FORMATS:
         raise SettingsError(f"response_format must be one of {', '.join(_FORMATS)}, not {response_format[:40]!r}")
     if not set(granularities) <= set(_GRANULARITIES):
         raise SettingsError("timestamp_granularities may hold word and segment")
-    if stream and response_format not in ("json", "text"):
+    if stream and response_format not in ("json", "text", "diarized_json"):
         raise SettingsError(f"stream gives only text, and cannot go with response_format {response_format}")
     languages = listed("language") or listed("languages")
     options = StreamOptions(
@@ -117,39 +129,53 @@ def _parse(form: FormData, task: Literal["transcribe", "translate"]) -> _UploadF
         prompt=single("prompt") or None,
         terms=listed("keywords") or None,
         translate=True if task == "translate" else None,
+        speakers="auto" if is_diarized else None,
     )
-    return _UploadForm(task, file.file, file.size or 0, options, response_format, granularities or ["segment"], stream)
+    granularities = granularities or ["segment"]
+    return _UploadForm(
+        task, file.file, file.size or 0, options, response_format, granularities, stream, names, references
+    )
 
 
 async def _answer(
     uploads: Uploads, task: Literal["transcribe", "translate"], request: Request, reply: Reply
 ) -> Response | None:
     with uploads.admitted(request):
-        async with spooled_form(request) as form:
+        async with spooled_form(request, long_field=_REFERENCES) as form:
             asked = _parse(form, task)
+            options = asked.options
+            if asked.references:
+                options = replace(options, known_voices=await asyncio.to_thread(known_voices, asked.references))
             async with reply.padded(_EVENTS if asked.stream else _FORMATS[asked.response_format]):
                 if asked.stream and asked.size <= _CHECKED_FIRST_BYTES:
                     async with aclosing(UploadedAudio(asked.file)) as audio:
                         while await audio.read() is not None:
                             pass
-                async with uploads.prepared(UploadedAudio(asked.file), asked.options) as upload:
+                async with uploads.prepared(UploadedAudio(asked.file), options) as upload:
                     if asked.stream:
-                        await _stream(uploads, request, upload, reply)
+                        await _stream(uploads, request, asked, upload, reply)
                         return None
                     await uploads.run(request, upload)
                 return await asyncio.to_thread(_whole, asked, upload)
 
 
-async def _stream(uploads: Uploads, request: Request, upload: Gathering, reply: Reply) -> None:
-    """Server-sent events, with a delta for each final."""
+async def _stream(uploads: Uploads, request: Request, asked: _UploadForm, upload: Gathering, reply: Reply) -> None:
+    """Server-sent events, with a delta for each final, and then its segment if speakers are labelled."""
     deltas: list[str] = []
+    segments = DiarizedSegments(asked.known_names) if asked.response_format == "diarized_json" else None
 
     async def emit(data: object) -> None:
         await reply.write(f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode())
 
     async def tell(text: str) -> None:
         deltas.append(joint(deltas[-1] if deltas else "", text) + text)
-        await emit({"type": "transcript.text.delta", "delta": deltas[-1]})
+        delta = {"type": "transcript.text.delta", "delta": deltas[-1]}
+        if segments:
+            segment = segments.next(upload.finals[0][len(deltas) - 1])
+            await emit(delta | {"segment_id": segment["id"]})
+            await emit(segment)
+        else:
+            await emit(delta)
 
     await reply.begin()
     try:
@@ -172,6 +198,11 @@ def _whole(asked: _UploadForm, upload: Gathering) -> Response:
             return respond(HTTPStatus.OK, f"{text}\n")
         case "json":
             return respond_json({"text": text, **usage})
+        case "diarized_json":
+            segments = list(map(DiarizedSegments(asked.known_names).next, finals))
+            return respond_json(
+                {"task": asked.task, "duration": upload.duration_s, "text": text, "segments": segments, **usage}
+            )
         case "srt" | "vtt" as kind:
             transcript = Transcript(out := io.StringIO(), kind, "")
             for final in finals:
