@@ -7,8 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any, Self
+from dataclasses import asdict, replace
+from typing import Any, Literal, Self
 
 from websockets import CloseCode, InvalidStatus, WebSocketException
 from websockets.asyncio.client import ClientConnection
@@ -17,7 +17,8 @@ from websockets.asyncio.client import connect as open_socket
 from streamd.audio.pcm import AudioFormat
 from streamd.config import Fillers, checked_terms
 from streamd.errors import ClosedError, ServerError, StorageError, StreamdError, one_line
-from streamd.events import Ack, Done, Error, Event, Final, Flushed, Partial, Ready, Revision, from_json
+from streamd.events import Ack, Done, Error, Event, Final, Flushed, Partial, Ready, Revision, Speakers, Turn, from_json
+from streamd.text.scripts import joined
 from streamd.urls import socket_url, without_secrets
 
 _PATIENCE_S = 30
@@ -27,6 +28,7 @@ _UNACKNOWLEDGED_S = 120  # Past this much audio, `send` waits.
 _UNSETTLED_S = 90  # This much acknowledged audio is kept, in case the daemon dies before its final.
 _MAX_UNREAD_EVENTS = 4_096
 _FRAME_BYTES = 64_000
+_REMEMBERED_LABELS = 1_024  # A resume repeats the better labels of this many finals.
 _TIMEOUTS: dict[str, Any] = {"open_timeout": 5, "ping_interval": 3, "ping_timeout": 10, "close_timeout": 1}
 
 
@@ -60,6 +62,10 @@ class RemoteStream:
         self._audio = bytearray()
         self._kept = self._sent = self._acknowledged = self._settled = 0
         self._segment = self._unrevised = 0  # The first segment with no final, and the first with no revision after it.
+        self._labels: dict[int, int] = {}
+        self._voices = self._turn = 0  # The first label that nobody has, and the first turn that has not ended.
+        self._turn_texts: list[str] | None = None  # These are the finals of the open turn.
+        self._turn_stream = self._stream = ""
         self._marks: list[tuple[int, str]] = []  # Flushes and the end wait here until they are answered.
         self._answered = 0
         self._events: deque[Event] = deque()
@@ -169,7 +175,8 @@ class RemoteStream:
             await asyncio.sleep(_RETRY_S)
 
     async def _converse(self) -> None:
-        parameters = {"resume": self._key, "segment": self._segment, "kept": self._kept}
+        parameters: dict[str, object] = {"resume": self._key, "segment": self._segment, "kept": self._kept}
+        parameters |= {"turn": self._turn or None, "first_speaker": self._voices or None}
         if self._takeover and not self._connected:
             parameters["takeover"] = "true"
         url = socket_url(self._url, parameters=parameters)
@@ -181,7 +188,7 @@ class RemoteStream:
                 if isinstance(event, Error):
                     raise _DaemonError(event)
                 if isinstance(event, Ready):
-                    self._connected, self._deadline_s = True, None
+                    self._connected, self._deadline_s, self._stream = True, None, event.stream
                     self._sent = self._acknowledged = event.received or 0
                     sender = asyncio.create_task(self._speak(connection))
                 elif event:
@@ -226,12 +233,40 @@ class RemoteStream:
             case Final():
                 self._events.append(event)
                 self._segment, self._settled = event.segment + 1, self._bytes(event.end)
+                self._note_labels({} if event.speaker is None else {event.segment: event.speaker})
+                if self._turn_texts is not None:
+                    self._turn_texts.append(event.text)
+            case Speakers():
+                if new := {
+                    segment: voice for segment, voice in event.segments.items() if self._labels.get(segment) != voice
+                }:
+                    self._events.append(Speakers(new))
+                    self._note_labels(new)
+            case Turn() if event.turn >= self._turn:
+                self._take_turn(event)
             case Revision() if event.segment >= self._unrevised:  # They come in order, and a resume repeats some.
                 self._events.append(event)
                 self._unrevised = event.segment + 1
             case Flushed() if self._marks and self._marks[0][1] == "flush":
                 self._events.append(event)
                 self._marks, self._answered = self._marks[1:], self._answered + 1
+
+    def _note_labels(self, labels: dict[int, int]) -> None:
+        self._labels |= labels
+        self._voices = max([self._voices, *(voice + 1 for voice in labels.values())])
+        while len(self._labels) > _REMEMBERED_LABELS:
+            del self._labels[next(iter(self._labels))]
+
+    def _take_turn(self, turn: Turn) -> None:
+        """A resume may repeat a turn's start, and a new stream knows only its own part of the turn's text."""
+        if turn.state == "ended":
+            if self._turn_texts and self._turn_stream != self._stream:
+                turn = replace(turn, text=joined(self._turn_texts))
+            self._events.append(turn)
+            self._turn, self._turn_texts = turn.turn + 1, None
+        elif self._turn_texts is None:
+            self._events.append(turn)
+            self._turn_texts, self._turn_stream = [], self._stream
 
     def _forget_audio(self) -> None:
         """Drop what no daemon will ask for again. A final's end is rounded, and may lie beyond what was sent."""
@@ -253,18 +288,24 @@ def connect(
     translate: bool | None = None,
     fillers: Fillers | None = None,
     revisions: bool = False,
+    speakers: int | Literal["auto"] | None = None,
+    numerals: bool | None = None,
+    redact: Iterable[str] = (),
+    turns: bool = False,
     room: str | None = None,
+    mic: str | None = None,
     takeover: bool = False,
     token: str | None = None,
 ) -> RemoteStream:
-    """A stream on the daemon at `url`. `language`, `prompt`, `terms`, `translate` and `fillers` default to its own.
+    """A stream on the daemon at `url`. The options are those of `Engine.open`, and None leaves one to the daemon.
 
-    With `revisions`, a `Revision` may follow each `Final`. With `takeover`, the stream replaces the room's speaker.
+    Streams with different `mic` names share their `room`. With `takeover`, the stream replaces the room's speaker, or
+    its microphone of that name.
     """
     audio_format = AudioFormat(sample_rate, encoding, channels)
-    parameters = {**asdict(audio_format), "language": language, "prompt": prompt, "room": room, "fillers": fillers}
-    if translate is not None:
-        parameters["translate"] = "true" if translate else "false"
-    if revisions:
-        parameters["revisions"] = "true"
+    parameters = {**asdict(audio_format), "language": language, "prompt": prompt, "fillers": fillers}
+    parameters |= {"room": room, "mic": mic, "speakers": speakers}
+    parameters["redact"] = (redact if isinstance(redact, str) else ",".join(redact)) or None
+    switches = {"translate": translate, "numerals": numerals, "revisions": revisions or None, "turns": turns or None}
+    parameters |= {name: "true" if is_on else "false" for name, is_on in switches.items() if is_on is not None}
     return RemoteStream(socket_url(url, parameters=parameters), audio_format, token, terms, takeover)

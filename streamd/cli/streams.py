@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import streamd
 from streamd.config import Settings
@@ -13,7 +13,9 @@ from streamd.urls import socket_url
 if TYPE_CHECKING:
     from streamd import RemoteStream, Stream
 
-Opener = Callable[[], "Stream | RemoteStream"]
+
+class Opener(Protocol):
+    def __call__(self, *, mic: str | None = None, revisions: bool = False) -> "Stream | RemoteStream": ...
 
 
 @asynccontextmanager
@@ -24,6 +26,7 @@ async def stream_opener(
     partials: bool,
     room: str | None = None,
     streams: int = 1,
+    speakers: int | Literal["auto"] | None = None,
 ) -> AsyncIterator[Opener]:
     """Opens up to `streams` streams of f32le audio at once, on the daemon at `server` or else on our own engine.
 
@@ -34,13 +37,15 @@ async def stream_opener(
             # None of the first model's words would be used, so it is not even loaded.
             settings = settings.model_copy(update={"model": settings.refine_model, "refine_model": None})
         async with streamd.Engine(settings.model_copy(update={"max_streams": streams})) as engine:
-            yield lambda: engine.open(encoding="f32le", partials=partials)
+            yield lambda *, mic=None, revisions=False: engine.open(
+                encoding="f32le", partials=partials, revisions=revisions, speakers=speakers
+            )
         return
     chosen = settings.model_fields_set
     endpointing = settings.endpointing if "endpointing" in chosen else None
     url = socket_url(server, parameters={"endpointing": endpointing, "partials": None if partials else "false"})
     language = settings.language if "language" in chosen else None
-    yield lambda: streamd.connect(
+    yield lambda *, mic=None, revisions=False: streamd.connect(
         url,
         encoding="f32le",
         language=language,
@@ -48,7 +53,10 @@ async def stream_opener(
         terms=settings.terms or None,
         translate=settings.translate if "translate" in chosen else None,
         fillers=settings.fillers if "fillers" in chosen else None,
+        revisions=revisions,
+        speakers=speakers,
         room=room,
+        mic=mic if room else None,
         token=settings.secret,
     )
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import click
 
@@ -19,6 +19,14 @@ track_option = click.option(
 )
 
 
+def _speakers(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    if text in (None, "auto"):
+        return text
+    if not (text and text.isdecimal()):
+        raise click.BadParameter("give auto, or the number of people who speak")
+    return int(text)
+
+
 @click.command("transcribe")
 @click.argument("files", nargs=-1, required=True)
 @click.option(
@@ -33,6 +41,14 @@ track_option = click.option(
 @click.option("--skip-existing", is_flag=True, help="Pass over finished results, to go on with a run that stopped.")
 @track_option
 @click.option("--split-channels", is_flag=True, help="Transcribe each channel by itself, and name it in the result.")
+@click.option(
+    "--channel-name",
+    "channel_names",
+    metavar="NAME",
+    multiple=True,
+    help="Name the next of the split channels. Repeat it for each.",
+)
+@click.option("--speakers", metavar="auto|N", callback=_speakers, help="Label who speaks, by voice.")
 @fillers_option
 @server_option
 @click.option("--room", metavar="NAME", help="Publish to this room of --server.")
@@ -44,6 +60,8 @@ def command(
     skip_existing: bool,
     track: int | None,
     split_channels: bool,
+    channel_names: tuple[str, ...],
+    speakers: int | Literal["auto"] | None,
     server: str | None,
     room: str | None,
     **flags: Any,
@@ -55,13 +73,20 @@ def command(
     from streamd.cli.files.inputs import find_inputs
     from streamd.cli.files.run import RunPlan, run
     from streamd.cli.files.targets import find_targets, unfinished
+    from streamd.engine.stream.options import StreamOptions
     from streamd.runtime.cores import usable_cores
+    from streamd.text.speakers import checked_name
 
     kinds = list(dict.fromkeys(cast(Format, "text" if name == "txt" else name) for name in formats))
     if room is not None and not server:
         raise click.UsageError("--room needs --server")
-    if room is not None and split_channels:
-        raise click.UsageError("a room has one speaker, so --room cannot be used with --split-channels")
+    if channel_names and not split_channels:
+        raise click.UsageError("--channel-name needs --split-channels")
+    if len(set(names := [checked_name(name) for name in channel_names])) < len(names):
+        raise click.UsageError("each --channel-name must be different")
+    if "rttm" in kinds and speakers is None and not split_channels:
+        speakers = "auto"  # The format holds nothing else.
+    StreamOptions(speakers=speakers).check_speakers()
     if not output_dir and len(kinds) > 1:
         raise click.UsageError("several formats need --output-dir")
     if not output_dir and skip_existing:
@@ -91,6 +116,10 @@ def command(
     one_by_one = server or any(given.is_pipe for given in inputs)
     at_once = 1 if one_by_one else max(1, min(streams // channels, len(inputs)))
     partials = room is not None  # A room's viewers want them.
-    opener = stream_opener(settings, server, partials=partials, room=room, streams=at_once * channels)
-    plan = RunPlan(inputs, targets, kinds[0], track, split_channels, skip_existing, at_once)
+    opener = stream_opener(
+        settings, server, partials=partials, room=room, streams=at_once * channels, speakers=speakers
+    )
+    plan = RunPlan(
+        inputs, targets, kinds[0], track, split_channels, skip_existing, at_once, names, speakers is not None
+    )
     return asyncio.run(run(opener, plan)) or status

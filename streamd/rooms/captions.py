@@ -1,25 +1,23 @@
 """What a room's log holds, and how a publisher's words take their place in it. No I/O."""
 
-import re
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
 from enum import StrEnum
 from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from streamd.events import Final, Gap, Partial, Revision, Word, shifted
-from streamd.text.scripts import UNSPACED_CHARACTER, joint
+from streamd.events import Final, Gap, Partial, Revision, Speakers, Word, shifted
+from streamd.text.scripts import joint
 
 Span = tuple[float, float]
 Author = Literal["model", "editor"]
 
 FIRST_EPOCH = "0"
 
-_WORD = re.compile(rf"{UNSPACED_CHARACTER.pattern}|(?:(?!{UNSPACED_CHARACTER.pattern})\S)+")
+_SAME_PANEL_S = 600  # A microphone that begins later than this after the last caption begins a new talk.
 
 
 class Hole(StrEnum):
@@ -48,11 +46,11 @@ class Head:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """A publisher's final or revision, in the publisher's own times and numbers. `span` is always that of the final."""
+    """A final, its revision or its new label, in its publisher's own times and numbers. `span` is the final's."""
 
     room: str
     publisher: str
-    event: Final | Revision
+    event: Final | Revision | Speakers
     span: Span
     at: float | None
     hole: Hole | None = None
@@ -61,6 +59,20 @@ class Write:
     def of_lost_captions(cls, room: str) -> Self:
         """A mark at the room's end, for captions of which nothing more is known."""
         return cls(room, uuid.uuid4().hex, Final(0, "", 0, 0, "", ()), (0, 0), None, Hole.CAPTIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCaption(Partial):
+    """A room's partial."""
+
+    end_at: float  # This is the Unix time at which the audio at `audio_end` was spoken.
+    mic: str | None = None
+    labelled: bool = False  # Whether its final will have a voice.
+
+    def message(self, *, times: bool = False) -> dict[str, Any]:
+        fields: dict[str, Any] = {"type": "partial", "segment": self.segment, "text": self.text, "stable": self.stable}
+        more = {"speaker_name": self.mic, "labelled": self.labelled, "end_at": times and self.end_at}
+        return fields | {"audio_end": self.audio_end} | {name: value for name, value in more.items() if value}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +90,20 @@ class Caption:
     revised_seq: int | None = None
     by: Author | None = None
     hole: Hole | None = None  # It began as a mark, and not as one of its publisher's finals.
+    voice_by: Author | None = None  # It is set once the caption has been moved to another voice.
+    is_added: bool = False  # An editor wrote it. It has the publisher of the caption before it, whose times run on.
+
+    @property
+    def mic(self) -> str | None:
+        """A voice's name may change, so it is never stored with a caption."""
+        return self.final.speaker_name
+
+    @property
+    def is_spoken(self) -> bool:
+        return not (self.hole or self.is_added)
+
+    def speaker_name(self, names: Mapping[int, str]) -> str | None:
+        return self.mic if self.final.speaker is None else names.get(self.final.speaker, self.mic)
 
     @property
     def missing(self) -> Hole | None:
@@ -108,7 +134,7 @@ class Entry:
     def is_revision(self) -> bool:
         return self.seq != self.caption.seq
 
-    def message(self, *, numbered: bool = True, words: bool = True) -> dict[str, Any]:
+    def message(self, names: Mapping[int, str] = {}, *, numbered: bool = True, words: bool = True) -> dict[str, Any]:
         """The entry as a viewer gets it."""
         caption, final = self.caption, self.caption.final
         fields: dict[str, Any] = {
@@ -119,15 +145,21 @@ class Entry:
             "end": final.end,
             "language": final.language,
         }
+        voice = {} if final.speaker is None else {"speaker": final.speaker}
         if words:
             fields["words"] = [
-                {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
+                {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence, **voice}
                 for word in final.words
             ]
-        if final.model:
-            fields["model"] = final.model
+        more = {
+            "model": final.model,
+            "speaker_name": caption.speaker_name(names),
+            "mic": caption.mic,
+            "added": caption.is_added,
+        }
+        fields |= voice | {name: value for name, value in more.items() if value}
         if self.is_revision:
-            fields["by"] = caption.by or "model"
+            fields["by"] = caption.by or caption.voice_by or "model"
         if caption.missing:
             fields["hole"] = caption.missing
         if caption.at is not None:
@@ -143,20 +175,33 @@ def _offset_after(last: Caption | None, publisher: str) -> float:
     return last.offset_s if last.publisher == publisher else last.final.end
 
 
+def _offset_on_panel(last: Caption | None, began_at: float, start_s: float) -> float:
+    """Microphones each count their own time, so the wall's clock says where one's words stand among the others'."""
+    if last is None:
+        return 0.0
+    if last.at is None or not (last.mic or last.is_added) or began_at > last.at + _SAME_PANEL_S:
+        return last.final.end
+    return round(max(last.offset_s + last.span[0] + began_at - last.at, -start_s), 3)
+
+
 def placed(head: Head, last: Caption | None, publisher: str, final: Final, at: float | None, reach_s: float) -> Caption:
     """Times and segment numbers run on from the room's last caption."""
     offset_s = _offset_after(last, publisher)
-    if last and last.publisher != publisher and final.segment:
+    if final.speaker_name and at is not None:
+        offset_s = _offset_on_panel(last, at - final.start, final.start)
+    elif last and last.publisher != publisher and final.segment:
         # This publisher began before the other one did, so only the time from here on is new to the room.
         offset_s = max(0.0, offset_s - final.start)
     origin = (publisher, final.segment, (final.start, final.end), offset_s, max(reach_s, final.end))
     return Caption(shifted(final, head.segments, offset_s), head.seq + 1, at, *origin)
 
 
-def placed_in_passing(last: Caption | None, publisher: str, event: Partial | Gap) -> Partial | Gap:
+def placed_in_passing(last: Caption | None, publisher: str, event: OpenCaption | Gap) -> OpenCaption | Gap:
     offset_s = _offset_after(last, publisher)
     if isinstance(event, Gap):
         return Gap(round(event.start + offset_s, 3), round(event.end + offset_s, 3))
+    if event.mic:
+        offset_s = _offset_on_panel(last, event.end_at - event.audio_end, event.audio_end)
     return shifted(event, last.final.segment + 1 if last else 0, offset_s)
 
 
@@ -177,39 +222,3 @@ def cut_to(final: Final, words: tuple[Word, ...]) -> Final | None:
         return None
     text = reduce(lambda before, after: before + joint(before, after) + after, (word.word for word in words))
     return replace(final, text=text, start=words[0].start, end=words[-1].end, words=words)
-
-
-def revised(head: Head, caption: Caption, revision: Revision) -> Caption:
-    """`revision` is in the publisher's own times."""
-    new = shifted(revision, caption.final.segment, caption.offset_s)
-    final = replace(caption.final, text=new.text, start=new.start, end=new.end, language=new.language, words=new.words)
-    return replace(caption, final=replace(final, model=new.model), revised_seq=head.seq + 1, by="model")
-
-
-def corrected(head: Head, caption: Caption, text: str) -> Caption:
-    final = replace(caption.final, text=text, words=_timed_words(caption.final, text))
-    return replace(caption, final=final, revised_seq=head.seq + 1, by="editor")
-
-
-def _timed_words(final: Final, text: str) -> tuple[Word, ...]:
-    """Words that stay keep their times. New ones share the time between their neighbours."""
-    old, new = final.words, _WORD.findall(text)
-    words: list[Word] = []
-    matcher = SequenceMatcher(None, [word.word for word in old], new)
-    for change, old_first, old_end, new_first, new_end in matcher.get_opcodes():
-        if change == "equal":
-            words += old[old_first:old_end]
-            continue
-        if change == "delete":
-            continue
-        if change == "replace":
-            start, end = old[old_first].start, old[old_end - 1].end
-        else:
-            start = old[old_first - 1].end if old_first else final.start
-            end = old[old_end].start if old_end < len(old) else final.end
-        like = old[min(old_first, len(old) - 1)] if old else Word("", start, end, 1.0)
-        share = (end - start) / (new_end - new_first)
-        for index, word in enumerate(new[new_first:new_end]):
-            begins, ends = round(start + index * share, 3), round(start + (index + 1) * share, 3)
-            words.append(replace(like, word=word, start=begins, end=ends, confidence=1.0))
-    return tuple(words)

@@ -22,6 +22,10 @@ class WallClock:
         self._earliest: float | None = None  # An upload runs ahead of real time, and must not move the clock back.
         self._taken_at: float | None = None
 
+    @property
+    def is_set(self) -> bool:
+        return self._earliest is not None
+
     def carry_on(self, began_at: float | None) -> None:
         """For a talk that began in an earlier stream, at that time if it is known."""
         self._earliest = -math.inf if began_at is None else began_at
@@ -57,7 +61,7 @@ class Hindsight:
 
     def see(self, caption: Caption) -> None:
         """Captions must come in order."""
-        if caption.at is None:
+        if caption.at is None or caption.is_added or caption.mic:  # The room's times for these follow the wall.
             return
         rises = self._rises.setdefault(caption.publisher, [])
         segment, began_at = caption.final.segment, caption.at - caption.span[0]
@@ -68,6 +72,6 @@ class Hindsight:
     def corrected(self, caption: Caption) -> Caption:
         rises = self._rises.get(caption.publisher, [])
         index = bisect(rises, (caption.final.segment, math.inf))
-        if caption.at is None or not index:
+        if caption.at is None or caption.is_added or not index:
             return caption
         return replace(caption, at=round(rises[index - 1][1] + caption.span[0], 3))

@@ -1,10 +1,11 @@
 """A whole room as a file, given out while it is being made."""
 
 import asyncio
+import heapq
 import io
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,6 +20,7 @@ from streamd.text.missing import Missing
 MAX_OFFSET_S = 1_000_000
 
 _CAPTIONS_PER_READ = 40
+_SORTED_WITHIN = 512  # Microphones' finals arrive out of order, by as much as ten minutes after an outage.
 _TURN_S = 0.002  # An export holds the event loop, and Python's lock, for about this long at a time.
 _LONGEST_REST_S = 0.01
 _BREAK_S = 2  # Within one stream, only a longer break is believed.
@@ -53,7 +55,7 @@ class Timeline:
 
     def place(self, caption: Caption) -> Final | None:
         """None for a caption that lies before the start."""
-        if self.keeps_breaks and caption.at is not None:
+        if self.keeps_breaks and caption.at is not None and not caption.is_added:
             began_at = caption.at - caption.final.start
             self._began_at = began_at if self._began_at is None else self._began_at
             new_break_s = began_at - self._began_at - self._breaks_s
@@ -79,7 +81,8 @@ class Exporter:
         """Raises if the room is deleted meanwhile, so that a part of the file is not taken for the whole."""
         out = io.StringIO()
         transcript = Transcript(out, kind, room, label="room")
-        hindsight = Hindsight()
+        hindsight, names = Hindsight(), (await self._store.notes(room)).names
+        unsorted: list[tuple[float, int, Caption]] = []
 
         def add(caption: Caption) -> None:
             caption = hindsight.corrected(caption)
@@ -89,12 +92,29 @@ class Exporter:
                 transcript.add_hole(Missing(caption.missing.value, final.start, final.end))
             elif final.text:
                 fields = (final.segment, final.text, final.start, final.end, final.language, final.words)
-                transcript.add(_TimedFinal(*fields, caption.at))
+                timed = _TimedFinal(
+                    *fields,
+                    caption.at,
+                    model=final.model,
+                    speaker=final.speaker,
+                    speaker_name=caption.speaker_name(names),
+                )
+                transcript.add(timed, apart=caption.is_added)
 
-        for take in (hindsight.see, add) if timeline.keeps_breaks else (add,):
+        def sort(caption: Caption) -> None:
+            heapq.heappush(unsorted, (caption.final.start, caption.final.segment, caption))
+            if len(unsorted) > _SORTED_WITHIN:
+                add(heapq.heappop(unsorted)[-1])
+
+        for take in (hindsight.see, sort) if timeline.keeps_breaks else (sort,):
             for first in range(0, head.segments, _CAPTIONS_PER_READ):
                 await self._take_some(room, head, first, take)
                 yield _taken(out)
+        while unsorted:
+            async with self._turn:
+                some = [heapq.heappop(unsorted)[-1] for _ in range(min(_CAPTIONS_PER_READ, len(unsorted)))]
+                await self._in_turns(some, add, time.perf_counter())
+            yield _taken(out)
         transcript.close()
         yield _taken(out)
 
@@ -104,11 +124,14 @@ class Exporter:
             captions = await self._store.captions(room, first, min(first + _CAPTIONS_PER_READ, head.segments))
             if (await self._store.head(room)).epoch != head.epoch:
                 raise RoomDeletedError("the room was deleted while it was being exported")
-            for caption in captions:
-                take(caption)
-                if (worked_s := time.perf_counter() - started_s) > _TURN_S:
-                    await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
-                    started_s = time.perf_counter()
+            await self._in_turns(captions, take, started_s)
+
+    async def _in_turns(self, captions: Iterable[Caption], take: Callable[[Caption], None], started_s: float) -> None:
+        for caption in captions:
+            take(caption)
+            if (worked_s := time.perf_counter() - started_s) > _TURN_S:
+                await asyncio.sleep(min(worked_s, _LONGEST_REST_S) if self._has_streams() else 0)
+                started_s = time.perf_counter()
 
 
 def _taken(out: io.StringIO) -> bytes:

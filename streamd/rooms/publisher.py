@@ -4,17 +4,24 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from streamd.config import MAX_TERMS
+from streamd.engine.stream.handle import Handle
 from streamd.engine.stream.notices import Notice
+from streamd.engine.stream.options import StreamOptions
 from streamd.errors import StorageError, StreamdError
-from streamd.events import Done, Final, Gap, Partial, Revision, as_revision, shifted
+from streamd.events import Done, Final, Gap, Partial, Revision, Speakers, as_revision, shifted
 from streamd.rooms import ledger
-from streamd.rooms.captions import Caption, Hole, Span, Write
+from streamd.rooms.captions import Caption, Hole, OpenCaption, Span, Write
 from streamd.rooms.clock import WallClock
-from streamd.rooms.stores.contract import Store
+from streamd.rooms.leakage.gate import LeakageGate
+from streamd.rooms.panel import Panel
+from streamd.rooms.pulse import Handover
+from streamd.rooms.voices import VoiceNumbers
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +40,29 @@ class Held(NamedTuple):
     finals: list[Final]
     revisions: list[Revision]
     reach_s: float
+    speakers: dict[int, int]
 
 
 class Publisher:
     """`id` is the same for every stream of one talk."""
 
-    def __init__(self, store: Store, room: str, publisher_id: str, forget: Callable[[], object]) -> None:
-        self._store, self._room, self.id, self._forget = store, room, publisher_id, forget
+    def __init__(
+        self,
+        panel: Panel,
+        publisher_id: str,
+        mic: str | None,
+        may_hold: bool,
+        unseat: Callable[["Publisher"], Awaitable[None]],
+    ) -> None:
+        self._panel, self._store, self._room = panel, panel.store, panel.room
+        self.id, self.mic, self._may_hold, self._unseat = publisher_id, mic, may_hold, unseat
+        self.voices = VoiceNumbers(panel)
+        self.on_terms: Callable[[], object] = lambda: None
+        self.is_interrupted = False  # Whether the talk would stop without an ending, if the publisher left now.
+        self.is_heard = False  # Whether audio is being taken, or the last of it is being decoded.
+        self._gate: LeakageGate | None = None
+        seat = panel.seats.get(mic or "")
+        self._earlier = seat if seat and seat.publisher == publisher_id else None
         self.clock, self.joined_at = WallClock(), time.time()
         self.on_ousted: Callable[[StreamdError], object] | None = None
         """Ends the stream after its last words, and tells its client why. Without it, nobody can take the room."""
@@ -58,6 +81,52 @@ class Publisher:
         """Why the newest captions are not safe, if they are not."""
         return self._store.trouble(self._room)
 
+    @property
+    def seat(self) -> Handover | None:
+        if not self.clock.is_set or (self.mic and not self._gate):
+            return None
+        return Handover(self.id, round(self.clock.began_at, 3), tuple(self._gate.muted) if self._gate else ())
+
+    def note_audio(self) -> None:
+        self._panel.heard_at = time.time()
+
+    @contextmanager
+    def hearing(self) -> Iterator[None]:
+        """Audio that waits for the engine has not stopped."""
+        self.is_heard = True
+        try:
+            yield
+        finally:
+            self.is_heard = False
+            self.note_audio()
+
+    def open_gate(self, origin_s: float) -> LeakageGate:
+        """For a named microphone whose audio begins at this time in its talk."""
+        assert self.mic
+        neighbours = self._panel.neighbours
+        self._gate = LeakageGate(neighbours, self.clock, origin_s, self._earlier.muted if self._earlier else ())
+        neighbours.add(self.mic, self._gate)
+        return self._gate
+
+    def with_terms(self, options: StreamOptions) -> StreamOptions:
+        """The room's terms, and then the stream's own for as far as the limit allows."""
+        if not self._panel.terms:
+            return options
+        own = self._panel.usual_terms if options.terms is None else options.terms
+        return replace(options, terms=tuple(dict.fromkeys([*self._panel.terms, *own]))[:MAX_TERMS])
+
+    def guide(self, handle: Handle, own: Callable[[], StreamOptions]) -> None:
+        """Give the stream the room's terms, now and whenever they change."""
+
+        def retune() -> None:
+            try:
+                handle.retune(self.with_terms(own()))
+            except StreamdError as error:
+                log.warning("stream %s cannot use its room's terms (%s)", handle.id, error.code)
+
+        self.on_terms = retune
+        retune()
+
     def time_of(self, segment: int) -> float | None:
         return self._finals[segment][1] if segment in self._finals else None
 
@@ -75,10 +144,12 @@ class Publisher:
             )
         except StorageError:
             own = []  # The audio is then decoded again, and the room leaves out the words that it already has.
-        own = sorted((caption for caption in own if not caption.hole), key=lambda caption: caption.span)
+        own = sorted((caption for caption in own if caption.is_spoken), key=lambda caption: caption.span)
         if own and own[-1].at is not None:
             self.clock.carry_on(own[-1].at - own[-1].span[0])
-        elif own_s:
+        elif self._earlier:
+            self.clock.carry_on(self._earlier.began_at)
+        elif own_s and not self.clock.is_set:
             self.clock.carry_on(None)
         finals: list[Final] = []
         revisions: list[Revision] = []
@@ -91,18 +162,28 @@ class Publisher:
         self._next_segment = segment + len(finals)
         if own and own[-1].own_segment == segment - 1 and _has_dropped_speech(own[-1], own_s):
             self._note(Gap(own[-1].span[1], round(own_s, 3)))
-        return Held(finals, revisions, own[-1].span[1] if own else 0.0)
+        moved = (each for each in own if each.voice_by and each.own_segment < segment)
+        speakers = {each.own_segment: each.final.speaker for each in moved if each.final.speaker is not None}
+        return Held(finals, revisions, own[-1].span[1] if own else 0.0, speakers)
 
     async def publish(self, notices: Iterable[Notice]) -> None:
         for event in notices:
             if isinstance(event, Final):
                 self._remember(event.segment, (event.start, event.end), round(self.clock.began_at + event.start, 3))
                 await self._mark_before(event.start)
-                await self._write(event)
+                if self._gate:
+                    await self._panel.beat()  # Once it has its final, this audio can no longer explain any leakage.
+                await self._write(event, event.segment)
+                if self._gate:
+                    self._gate.settle(event.end)
+                self._panel.end_sentence(self)
                 self._next_segment, self._is_in_sentence = event.segment + 1, False
                 await self._mark_before(event.end)
             elif isinstance(event, Revision) and event.segment in self._finals:
-                await self._write(event)
+                await self._write(event, event.segment)
+            elif isinstance(event, Speakers):
+                for segment in sorted(event.segments.keys() & self._finals.keys()):
+                    await self._write(Speakers({segment: event.segments[segment]}), segment)
             elif isinstance(event, Partial | Gap):
                 self.announce(event)
             elif isinstance(event, Done):
@@ -112,18 +193,23 @@ class Publisher:
         self._finals[segment] = (span, at)
         self._finals.pop(segment - ledger.MAX_LOOKBACK, None)
 
-    async def _write(self, event: Final | Revision) -> None:
+    async def _write(self, event: Final | Revision | Speakers, segment: int) -> None:
         try:
-            await self._store.write(Write(self._room, self.id, event, *self._finals[event.segment]))
+            await self._store.write(Write(self._room, self.id, event, *self._finals[segment]))
+            if self.mic and not self._may_hold and (trouble := self.trouble):
+                raise StorageError(trouble)  # The room holds captions in memory for the microphones that can be told.
         except StorageError as error:
             log.error("a room's caption was not saved, and its stream ends: %s", error)
             raise
 
     def announce(self, event: Partial | Gap) -> None:
-        self._store.announce(self._room, self.id, event)
         if isinstance(event, Gap):
+            self._store.announce(self._room, self.id, event)
             self._note(event)
         else:
+            said = (event.segment, event.text, event.stable, event.audio_end)
+            end_at = round(self.clock.began_at + event.audio_end, 3)
+            self._panel.show(self, OpenCaption(*said, end_at, self.mic, self.voices.are_counted))
             self._is_in_sentence = True
 
     def _note(self, gap: Gap) -> None:
@@ -144,7 +230,8 @@ class Publisher:
         async with self._writing:
             while self._unmarked and self._unmarked[0].start <= time_s:
                 gap = self._unmarked.pop(0)
-                mark, at = Final(self._next_segment, "", gap.start, gap.end, "", ()), self.clock.began_at + gap.start
+                mark = Final(self._next_segment, "", gap.start, gap.end, "", (), speaker_name=self.mic)
+                at = self.clock.began_at + gap.start
                 try:
                     await self._store.write(
                         Write(self._room, self.id, mark, (gap.start, gap.end), round(at, 3), Hole.AUDIO)
@@ -162,9 +249,8 @@ class Publisher:
                 finally:
                     if self._marking:
                         self._marking.cancel()
-                    await self._store.release(self._room)
+                    await self._unseat(self)
             finally:
-                self._forget()
                 self.left.set()
 
 

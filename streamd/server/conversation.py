@@ -19,6 +19,7 @@ RESUME_S = 30
 _REPORT_S = 0.5
 _GRACE_S = 5  # A client counts its 30 s from later than we do.
 _SIGN_OF_LIFE_S = 1.5
+_CLIENTS_FAULTS = (AudioError, ProtocolError, SettingsError)
 
 
 class ConversationPhase(Enum):
@@ -45,6 +46,7 @@ class Conversation:
         self.adapter, self._publisher, self._resumable, self._report = adapter, publisher, resumable, report
         if publisher:
             publisher.on_ousted = self.oust
+            publisher.note_audio()
         self._phase = ConversationPhase.HEARING
         self._fault: StreamdError | None = None
         self._mailbox = Mailbox([])
@@ -65,6 +67,9 @@ class Conversation:
         try:
             try:
                 await self._relay()
+            except BaseException:
+                self._interrupt(not self.adapter.ended)
+                raise
             finally:
                 self.adapter.close()
                 if self._publisher:
@@ -84,6 +89,8 @@ class Conversation:
         """Take no more audio, send the words of what has come, and then report `fault`."""
         if self._phase is ConversationPhase.HEARING and not self.adapter.ended:
             self._phase, self._fault = ConversationPhase.FINISHING, fault
+            if fault:
+                self._interrupt(not isinstance(fault, _CLIENTS_FAULTS))
             self._spawn(self._end())
 
     def shut_down(self, fault: StreamdError) -> None:
@@ -108,6 +115,8 @@ class Conversation:
             if self._resume_timer:
                 self._resume_timer.cancel()
             self._link = link
+            if self._phase is ConversationPhase.HEARING:
+                self._interrupt(False)
             try:
                 self._mailbox = Mailbox(self.adapter.greeting())
                 if self._phase in (ConversationPhase.FINISHED, ConversationPhase.TOLD):
@@ -117,6 +126,8 @@ class Conversation:
                 await self._carry(link)
             finally:
                 self._link = None
+                if self._phase is ConversationPhase.HEARING and not self.adapter.ended:
+                    self._interrupt(not link.closed_by_client)
                 self._mailbox.abandon()
                 if self._resumable and self._phase is not ConversationPhase.TOLD and not link.closed_by_client:
                     self._resume_timer = asyncio.get_running_loop().call_later(RESUME_S + _GRACE_S, self._give_up)
@@ -173,7 +184,7 @@ class Conversation:
                 if answers := await adapter.take(frame):
                     self._mailbox.put(map(Message, answers))
                     await self._mailbox.room()
-            except (AudioError, ProtocolError, SettingsError) as fault:
+            except _CLIENTS_FAULTS as fault:
                 self.finish(fault)
                 self._fault = fault
             except StreamdError:
@@ -207,6 +218,10 @@ class Conversation:
         """Audio has stopped. If the link is what failed, the sentence will go on after a resume."""
         if await link.is_alive():
             end_segment()
+
+    def _interrupt(self, is_interrupted: bool) -> None:
+        if self._publisher:
+            self._publisher.is_interrupted = is_interrupted
 
     def _unexpected(self) -> StreamdError:
         """Log the exception that is being handled. Its text stays out of what the client is told."""

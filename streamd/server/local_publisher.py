@@ -41,8 +41,12 @@ async def _caption(service: Service, room: str) -> None:
         await microphone.open()
         publisher = await service.rooms.speak(room, may_hold=True)
         publisher.on_ousted = lambda _: microphone.close()
+        publisher.is_interrupted = True  # It stops only for a failure, a restart or another speaker.
         try:
-            async with driver.open(AudioFormat(encoding="f32le"), StreamOptions(passes=Passes.BOTH)) as handle:
+            async with driver.open(
+                AudioFormat(encoding="f32le"), options := StreamOptions(passes=Passes.BOTH)
+            ) as handle:
+                publisher.guide(handle, lambda: options)
                 log.info("captioning the microphone %s", microphone.name)
                 await _carry(service, microphone, handle, publisher)
         finally:
@@ -54,6 +58,8 @@ async def _carry(service: Service, microphone: Microphone, handle: Handle, publi
         if isinstance(news, Gap):
             service.metrics.lost(news.end - news.start)
             publisher.announce(news)
+        else:
+            publisher.note_audio()
 
     async def listen() -> None:
         try:

@@ -69,7 +69,7 @@ class Service:
         conversation = self._resumable.get(asked.resume or "")
         if conversation and conversation.is_resumable:
             assert isinstance(conversation.adapter, native.Native)
-            if conversation.adapter.resume_from(asked.segment or 0, asked.kept):
+            if conversation.adapter.resume_from(asked.segment or 0, asked.kept, asked.turn):
                 return conversation
             # The client no longer has all of this stream's audio, so the open segment gets its final here.
             conversation.oust(RoomBusyError("this talk has gone on in another stream; connect again"))
@@ -78,13 +78,16 @@ class Service:
         return None
 
     async def _open_native(self, asked: StreamRequest) -> Conversation:
-        replaces = asked.takeover and asked.room is not None and self.rooms.has_publisher_here(asked.room)
+        replaces = asked.takeover and asked.room is not None and bool(self.rooms.rivals(asked.room, asked.mic))
         adapter, publisher = native.Native(asked, replaces=replaces), None
+        await (await self.engine()).prepare(adapter.options)
         (await self.engine()).check(adapter.options)  # A stream that cannot open must not take a room from anyone.
         if asked.room is not None:
             # Only a client that sends `kept` counts from the start of its talk, so only its key stands for the talk.
             key = None if asked.kept is None else asked.resume
-            publisher = await self.rooms.speak(asked.room, key, takeover=asked.takeover, may_hold=asked.status)
+            publisher = await self.rooms.speak(
+                asked.room, key, mic=asked.mic, takeover=asked.takeover, may_hold=asked.status
+            )
         try:
             if publisher:
                 await adapter.join(publisher)
@@ -108,6 +111,7 @@ class Service:
 
     async def open(self, adapter: Adapter) -> Conversation:
         """Admit a stream. The caller must then `attach` a link to it."""
+        await (await self.engine()).prepare(adapter.options)
         adapter.open(await self.engine())
         return self._start(Conversation(adapter), None)
 

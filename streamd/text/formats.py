@@ -2,17 +2,28 @@
 
 import json
 from dataclasses import asdict, replace
+from pathlib import PurePath
 from typing import IO, Literal
 
 from streamd.events import Final, Revision
-from streamd.text.channels import channel_name
 from streamd.text.missing import Missing
 from streamd.text.paragraphs import Paragraphs
+from streamd.text.rttm import Rttm
 from streamd.text.scripts import joined
+from streamd.text.speakers import name_of
 from streamd.text.subtitles import Subtitles
 
-Format = Literal["text", "json", "srt", "vtt", "md"]
-SUFFIXES: dict[Format, str] = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "md": ".md"}
+Format = Literal["text", "json", "srt", "vtt", "md", "rttm"]
+SUFFIXES: dict[Format, str] = {
+    "text": ".txt",
+    "json": ".json",
+    "srt": ".srt",
+    "vtt": ".vtt",
+    "md": ".md",
+    "rttm": ".rttm",
+}
+
+_OPTIONAL = ("channel", "speaker", "speaker_name")
 
 
 class _LineFormat:
@@ -20,16 +31,29 @@ class _LineFormat:
 
     header = ""
 
-    def add(self, final: Final | Revision) -> str:
+    def __init__(self) -> None:
+        self._names: list[str | None] = []  # It holds that of the last line, once there is one.
+
+    def add(self, final: Final | Revision, *, apart: bool = False) -> str:
+        """A channel is named on every line. Any other change of speaker starts a paragraph."""
         if not final.text:
             return ""
-        return f"{final.text}\n" if final.channel is None else f"{channel_name(final.channel)}: {final.text}\n"
+        before, self._names = self._names, [name := name_of(final)]
+        if final.channel is not None:
+            return f"{name}: {final.text}\n"
+        if before == [name]:
+            return f"{final.text}\n"
+        return ("\n" if before else "") + (f"{name}: " if name else "") + f"{final.text}\n"
 
     def add_hole(self, missing: Missing) -> str:
         return f"{missing.note}\n"
 
     def close(self) -> str:
         return ""
+
+
+def _stated(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {name: value for name, value in fields if value is not None or name not in _OPTIONAL}
 
 
 class _Json:
@@ -39,10 +63,10 @@ class _Json:
         self._texts: list[str] = []
         self._holes: list[Missing] = []
 
-    def add(self, final: Final | Revision) -> str:
-        fields = asdict(final)
-        if (channel := fields.pop("channel")) is not None:
-            fields["channel"] = channel  # It comes last.
+    def add(self, final: Final | Revision, *, apart: bool = False) -> str:
+        fields = asdict(final, dict_factory=_stated) | ({"added": True} if apart else {})
+        if "channel" in fields:
+            fields["channel"] = fields.pop("channel")  # It comes last.
         self._texts.append(final.text)
         separator, self._separator = self._separator, ", "
         return separator + json.dumps(fields, ensure_ascii=False)
@@ -56,7 +80,7 @@ class _Json:
         return f']{holes}, "text": {json.dumps(joined(self._texts), ensure_ascii=False)}}}\n'
 
 
-def _writer(kind: Format, name: str, label: str) -> _LineFormat | _Json | Paragraphs | Subtitles:
+def _writer(kind: Format, name: str, label: str) -> _LineFormat | _Json | Paragraphs | Subtitles | Rttm:
     match kind:
         case "text":
             return _LineFormat()
@@ -66,6 +90,8 @@ def _writer(kind: Format, name: str, label: str) -> _LineFormat | _Json | Paragr
             return Paragraphs(name)
         case "srt" | "vtt":
             return Subtitles(kind)
+        case "rttm":
+            return Rttm(PurePath(name).stem if label == "file" else name)
 
 
 class Transcript:
@@ -76,10 +102,10 @@ class Transcript:
         self._missing: Missing | None = None  # It is held back, because the next hole may be part of it.
         out.write(self._writer.header)
 
-    def add(self, final: Final | Revision) -> None:
-        """Finals must come in the order of their starts."""
+    def add(self, final: Final | Revision, *, apart: bool = False) -> None:
+        """Finals must come in the order of their starts. One that stands `apart` is an editor's, and not speech."""
         self._write_hole()
-        self._out.write(self._writer.add(final))
+        self._out.write(self._writer.add(final, apart=apart))
         self._out.flush()
 
     def add_hole(self, missing: Missing) -> None:

@@ -3,10 +3,10 @@
 import re
 
 from streamd.events import Final, Revision
-from streamd.text.channels import channel_name
 from streamd.text.missing import Missing
 from streamd.text.scripts import joint
 from streamd.text.sentences import ends_sentence
+from streamd.text.speakers import name_of
 
 # A paragraph ends with a sentence once there is a pause or it is long. Past the larger limits it ends anywhere.
 _PAUSE_S, _LONGEST_PAUSE_S = 2.0, 10.0
@@ -32,16 +32,17 @@ class Paragraphs:
         self._last: Final | Revision | None = None
         self._characters = 0
 
-    def add(self, final: Final | Revision) -> str:
+    def add(self, final: Final | Revision, *, apart: bool = False) -> str:
         text = _escaped(final.text)
         if not text:
             return ""
-        if self._last and final.channel == self._last.channel and not self._ends_between(self._last, final):
+        name = name_of(final)
+        if self._last and not apart and name == name_of(self._last) and not self._ends_between(self._last, final):
             lead = joint(self._last.text.strip(), text)
         else:
-            name = "" if final.channel is None else f" {channel_name(final.channel)}:"
-            lead, self._characters = f"\n\n**[{_time(final.start)}]{name}** ", 0
-        self._last = final
+            label = f" {_escaped(name)}:" if name else ""
+            lead, self._characters = f"\n\n**[{_time(final.start)}]{label}** ", 0
+        self._last = None if apart else final
         self._characters += len(text)
         return lead + text
 

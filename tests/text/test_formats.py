@@ -35,7 +35,7 @@ def test_text_json_and_markdown_name_the_channel():
 
 def test_json_has_no_channel_unless_there_are_channels():
     result = json.loads(written("json", final("你好。", 0, 1), final("再见。", 2, 3)))
-    assert list(result["segments"][0]) == ["segment", "text", "start", "end", "language", "words"]
+    assert list(result["segments"][0]) == ["segment", "text", "start", "end", "language", "words", "model"]
     assert result["text"] == "你好。再见。"
 
 

@@ -14,6 +14,7 @@ from streamd import RemoteStream, Stream
 from streamd.audio import SAMPLE_RATE, Floats
 from streamd.audio.containers import Recording, gathered
 from streamd.audio.leakage import LeakageFilter
+from streamd.cli.files.improved import Improved
 from streamd.cli.files.inputs import MAX_FILE_CHANNELS, MAX_PIPE_CHANNELS, STDIN, Input
 from streamd.cli.files.progress import RunProgress
 from streamd.cli.files.targets import Targets
@@ -22,9 +23,9 @@ from streamd.cli.results import TranscriptFile
 from streamd.cli.streams import Opener
 from streamd.engine.threads import Workers, in_background
 from streamd.errors import AudioError, ModelError
-from streamd.events import Final
+from streamd.events import Final, Revision, Speakers
 from streamd.logs import printable
-from streamd.text.channels import Merger
+from streamd.text.channels import Merger, channel_name
 from streamd.text.formats import Format, Transcript
 
 _FILE_FRAME_S = 1.0
@@ -42,6 +43,8 @@ class RunPlan:
     split_channels: bool
     skip_existing: bool
     at_once: int
+    channel_names: Sequence[str] = ()
+    has_labels: bool = False
 
 
 async def run(opener: AbstractAsyncContextManager[Opener], plan: RunPlan) -> int:
@@ -101,6 +104,8 @@ class _Run:
             channels = recording.channels if plan.split_channels else 1
             if channels > (most := MAX_FILE_CHANNELS if file.seekable() else MAX_PIPE_CHANNELS):
                 raise AudioError(f"it has {channels} channels, and at most {most} can be split from this kind of input")
+            if len(plan.channel_names) > channels:
+                raise AudioError(f"it has {channels} channels, and --channel-name names {len(plan.channel_names)}")
             # An incomplete text under the result's name would later be passed over as a finished one.
             whole_only = plan.skip_existing or given.folder is not None
             transcripts: list[Transcript | TranscriptFile] = [
@@ -110,8 +115,11 @@ class _Run:
                 for kind, path in plan.targets.get(given, {}).items()
             ]
             streams = []
-            for _ in range(channels):
-                streams.append(stream := self._open_stream())
+            improves = plan.has_labels and file.seekable()  # A pipe may be live, so its text cannot wait.
+            names = [*plan.channel_names, *[None] * (channels - len(plan.channel_names))]
+            for channel, name in enumerate(names):
+                mic = (name or channel_name(channel)) if plan.split_channels else None
+                streams.append(stream := self._open_stream(mic=mic, revisions=improves))
                 await stack.enter_async_context(stream)
             frame_s = _FILE_FRAME_S if file.seekable() else _PIPE_FRAME_S
             feeding = asyncio.create_task(
@@ -121,7 +129,7 @@ class _Run:
             if not transcripts:
                 await self._wait_to_print(number)  # The streams hold their finals meanwhile.
                 transcripts.append(stack.enter_context(self._printed(given)))
-            await _write(streams, transcripts, name_channels=plan.split_channels)
+            await _write(streams, transcripts, names if plan.split_channels else [], improves=improves)
             await feeding
 
     def _printed(self, given: Input) -> AbstractContextManager[Transcript]:
@@ -135,8 +143,10 @@ def _opened(name: str) -> AbstractContextManager[IO[bytes]]:
     return nullcontext(sys.stdin.buffer) if name == STDIN else Path(name).open("rb")
 
 
-async def _write(streams: _Streams, transcripts: list[Transcript | TranscriptFile], *, name_channels: bool) -> None:
-    """If a stream fails, the finals that had arrived are still written."""
+async def _write(
+    streams: _Streams, transcripts: list[Transcript | TranscriptFile], names: list[str | None], *, improves: bool
+) -> None:
+    """If a stream fails, the finals that had arrived are still written. Split channels each have a place in `names`."""
     merger = Merger(len(streams))
 
     def write(finals: list[Final]) -> None:
@@ -145,12 +155,20 @@ async def _write(streams: _Streams, transcripts: list[Transcript | TranscriptFil
                 for transcript in transcripts:
                     transcript.add(final)
 
+    def add(channel: int, final: Final) -> None:
+        write(merger.add(replace(final, channel=channel, speaker_name=names[channel]) if names else final))
+
     async def follow(channel: int) -> None:
+        improved = Improved()
         try:
             async for event in streams[channel]:
-                if isinstance(event, Final):
-                    write(merger.add(replace(event, channel=channel) if name_channels else event))
+                if improves and isinstance(event, Final | Revision | Speakers):
+                    improved.take(event)
+                elif isinstance(event, Final):
+                    add(channel, event)
         finally:
+            for final in improved.finals():
+                add(channel, final)
             write(merger.finish(channel))
 
     await _together([asyncio.create_task(follow(channel)) for channel in range(len(streams))])

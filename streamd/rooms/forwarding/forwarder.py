@@ -1,10 +1,9 @@
-"""A viewer that passes a room's finals on to caption services, and misses none across lost connections."""
+"""A viewer that passes a room's captions on to caption services, and misses none across lost connections."""
 
 import asyncio
 import json
 import logging
 import re
-import time
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
@@ -14,6 +13,7 @@ from websockets import InvalidStatus, WebSocketException
 from websockets.asyncio.client import connect
 
 from streamd.errors import ServerError, SettingsError, one_line
+from streamd.rooms.forwarding.dispatch import Dispatch
 from streamd.rooms.forwarding.services import CaptionService, Spoken
 from streamd.urls import socket_url, without_secrets
 
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _SILENT_S = 15  # The daemon sends a status at least every 5 s.
 _RETRY_S = 1
+_HOLD_CHECK_S = 0.1
 _NEW_TALK_FINALS = 10  # If the room was deleted while we were away, this much of the next talk is caught up on.
 
 
@@ -33,7 +34,8 @@ def room_url(address: str) -> str:
 
 
 class Forwarder:
-    def __init__(self, address: str, token: str | None, services: Sequence[CaptionService]) -> None:
+    def __init__(self, address: str, token: str | None, services: Sequence[CaptionService], hold_s: float = 0) -> None:
+        self._dispatch = Dispatch(hold_s)
         self._url, self._services = room_url(address), services
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         says_where = dict(parse_qsl(urlsplit(self._url).query)).keys() & {"from", "last", "after"}
@@ -42,12 +44,18 @@ class Forwarder:
 
     async def run(self) -> None:
         """Until it is cancelled. Raises `ServerError` if the room cannot be followed at first, or refuses us later."""
-        tasks = [asyncio.create_task(self._follow()), *(asyncio.create_task(each.run()) for each in self._services)]
+        loops = [self._follow(), self._release_held(), *(each.run() for each in self._services)]
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def _release_held(self) -> None:
+        while True:
+            await asyncio.sleep(_HOLD_CHECK_S)
+            self._pass_on(self._dispatch.due())
 
     async def _follow(self) -> None:
         while True:
@@ -69,28 +77,27 @@ class Forwarder:
 
     async def _watch(self) -> str:
         """Returns the error with which the daemon ends the connection."""
-        wishes = {"revisions": "true", "status": "true", "words": "false", **self._place}
+        wishes = {"revisions": "true", "status": "true", "words": "false", "times": "true", **self._place}
         url = socket_url(self._url, parameters=wishes)
         async with connect(url, additional_headers=self._headers, proxy=None, close_timeout=1) as connection:
             while True:
-                match json.loads(await asyncio.wait_for(connection.recv(), _SILENT_S)):
+                match news := json.loads(await asyncio.wait_for(connection.recv(), _SILENT_S)):
                     case {"type": "ready"} as ready:
                         self._greeted(ready)
-                    case {"type": "final", "seq": seq} as final:
-                        self._pass_on(final)
+                    case {"type": "final" | "revision", "seq": seq}:
                         self._place["after"] = seq
                     case {"type": "error", "message": message}:
                         return str(message)
+                self._pass_on(self._dispatch.take(news))
 
     def _greeted(self, ready: dict[str, Any]) -> None:
         if self._place.get("epoch") != ready["epoch"] or self._place["after"] > ready["seq"]:
+            self._dispatch.forget_talk()
             self._place = {"from": 0, "last": _NEW_TALK_FINALS, "after": ready["seq"], "epoch": ready["epoch"]}
         self._has_connected, self._is_away = True, False
         log.info("forwarding captions to %s", " and ".join(service.name for service in self._services))
 
-    def _pass_on(self, final: dict[str, Any]) -> None:
-        if text := " ".join(final["text"].split()):
-            duration_s = final["end"] - final["start"]
-            caption = Spoken(text, final["language"], final.get("at", time.time() - duration_s), duration_s)
+    def _pass_on(self, captions: list[Spoken]) -> None:
+        for caption in captions:
             for service in self._services:
                 service.add(caption)

@@ -22,7 +22,7 @@ from langcodes import Language
 
 from streamd.errors import SettingsError
 from streamd.text.languages import UNDETERMINED
-from streamd.text.scripts import primary_tag
+from streamd.text.scripts import UNSPACED_CHARACTER, primary_tag
 
 log = logging.getLogger(__name__)
 
@@ -62,13 +62,15 @@ def zoom_language(language: str) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Spoken:
-    """A room's final. `at` is the Unix time of its first word."""
+    """A room's final, or a part of one. `at` is the Unix time of its first word."""
 
     text: str
     language: str
     at: float
     duration_s: float
     came_s: float = field(default_factory=time.monotonic)
+    breaks_line: bool = False  # Whether it cuts in on another speaker's unfinished sentence.
+    ends_line: bool = True
 
 
 class CaptionService(ABC):
@@ -107,7 +109,7 @@ class CaptionService(ABC):
                     await self._filled.wait()
                 while self._waiting and len(unsent) < _MAX_POSTED:
                     unsent.append(self._waiting.popleft())
-                    if not self._trouble:
+                    if not self._trouble and unsent[-1].ends_line:
                         break
                 fresh = [caption for caption in unsent if time.monotonic() - caption.came_s < _STALE_S]
                 if dropped := len(unsent) - len(fresh):
@@ -187,7 +189,12 @@ class Zoom(CaptionService):
         return [f"lang={tag}"] if tag and not any(pair.startswith("lang=") for pair in self._pairs) else []
 
     def _body(self, captions: Sequence[Spoken]) -> str:
-        return "".join(f"{caption.text}\n" for caption in captions)
+        """Zoom runs posts together, and starts a new line only where it is told to."""
+        parts = []
+        for caption in captions:
+            between_words = "" if UNSPACED_CHARACTER.match(caption.text[-1:]) else " "
+            parts += ["\n" * caption.breaks_line, caption.text, "\n" if caption.ends_line else between_words]
+        return "".join(parts)
 
 
 class YouTube(CaptionService):

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from streamd.errors import RoomBusyError, StorageError
-from streamd.events import Gap, Partial
-from streamd.rooms.captions import Caption, Entry, Head, Write
+from streamd.events import Gap
+from streamd.rooms.captions import Author, Caption, Entry, Head, OpenCaption, Write
+from streamd.rooms.notes import Notes
+from streamd.rooms.pulse import Pulse
 
 MAX_UNSAVED = 20_000
 """How many captions may wait for a store that is full or locked. It is over a day of speech."""
@@ -20,7 +22,7 @@ class Deleted:
 
 @dataclass(frozen=True, slots=True)
 class Stirred:
-    """A publisher came or went, or news may have been missed. Whoever cares should look at the room again."""
+    """A publisher came or went, a note changed, or news was missed. Whoever cares should look at the room again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,7 @@ class Displaced:
     """Another daemon's publisher has the room that this daemon thought was its own."""
 
 
-News = Entry | Partial | Gap | Deleted | Stirred | Wanted | Displaced
+News = Entry | OpenCaption | Gap | Deleted | Stirred | Wanted | Displaced
 OnNews = Callable[[str | None, News], None]
 """Takes a room, or None for every room, and its news in the room's numbering."""
 
@@ -68,9 +70,11 @@ class Reader(Protocol):
     async def entries(self, room: str, after: int, count: int) -> list[Entry]:
         """The next `count` after that `seq`. Fewer means that there are no more."""
 
+    async def notes(self, room: str) -> Notes: ...
+
 
 class Store(Reader, Protocol):
-    async def put(self, room: str, head: Head, caption: Caption) -> bool:
+    async def put(self, room: str, head: Head, caption: Caption, *, by: Author = "model") -> bool:
         """Add or replace a caption and send the news of it, unless the room has moved on from `head`."""
 
     async def start(self) -> None: ...
@@ -93,13 +97,21 @@ class Store(Reader, Protocol):
 
     async def has_publisher(self, room: str) -> bool: ...
 
+    async def pulse(self, room: str) -> Pulse | None: ...
+
+    async def keep_pulse(self, room: str, pulse: Pulse | None) -> None:
+        """Of a claimed room. None ends its talk. It never raises, because captions matter more."""
+
+    async def set_note(self, room: str, key: str, value: str) -> None:
+        """As `Notes.of` reads them. An empty value removes the note."""
+
     async def write(self, write: Write) -> None:
         """To a claimed room. Returns once the words would survive a crash, or are held in memory."""
 
     def trouble(self, room: str) -> str | None:
         """Why the room's newest captions would not survive a crash, if that is so."""
 
-    def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
+    def announce(self, room: str, publisher: str, event: OpenCaption | Gap) -> None:
         """Send news of a claimed room, and store nothing."""
 
     async def delete(self, room: str) -> bool:

@@ -6,17 +6,17 @@ News can be lost on its way, so the audience also looks at the room for itself e
 """
 
 import asyncio
-import json
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from streamd.errors import RoomDeletedError, StorageError, StreamdError
-from streamd.events import Gap, Partial, Ready, to_json
-from streamd.rooms.captions import Entry, Head
+from streamd.events import Gap, to_json
+from streamd.rooms.captions import Entry, Head, OpenCaption
+from streamd.rooms.state import State, state_at_rest, state_of_talk
 from streamd.rooms.stores.contract import Deleted, News, Stirred, Store
-from streamd.server.rooms.viewer import KeyWithdrawnError, Rendering, State, Viewer
+from streamd.server.rooms.viewer import KeyWithdrawnError, Rendering, Viewer
 from streamd.server.transport.websocket import broadcast
 
 _ENTRIES_PER_READ = 50
@@ -28,13 +28,23 @@ _FRESH_PARTIAL_S = 3
 _LOOKS_BEFORE_LOSS = 3  # The publisher's daemon has this long to put back what a store has lost.
 
 
+def _tell(viewers: Iterable[Viewer], write: Callable[[Rendering], str | None]) -> None:
+    groups: dict[Rendering, list[Viewer]] = defaultdict(list)
+    for viewer in viewers:
+        groups[viewer.wishes.form].append(viewer)
+    for form, group in groups.items():
+        if text := write(form):
+            broadcast((viewer.link for viewer in group), text)
+
+
 class Audience:
     def __init__(self, store: Store, room: str, model: str) -> None:
         self._store, self._room, self._model = store, room, model
         self.viewers: set[Viewer] = set()
         self._live: set[Viewer] = set()
         self._state = State.WAITING
-        self._partial: tuple[Partial, float] | None = None  # The second item is when it came.
+        self._names: Mapping[int, str] = {}
+        self._partial: tuple[OpenCaption, float] | None = None  # The second item is when it came.
         self._segments = 0  # A partial of a lower segment is out of date.
         self._changes = 0
         self._looks_begun = self._looks_taken = self._looks_short = 0
@@ -50,7 +60,7 @@ class Audience:
             case Entry():
                 self._changes += 1
                 self._pass_entry(news)
-            case Partial() if news.segment >= self._segments:
+            case OpenCaption() if news.segment >= self._segments:
                 self._pass_partial(news)
             case Gap():
                 broadcast((viewer.link for viewer in self._live), to_json(news))
@@ -96,21 +106,17 @@ class Audience:
     def _pass_entry(self, entry: Entry) -> None:
         self._note(entry)
         self._wake(each for each in self._live if each.seq + 1 < entry.seq or each.link.unsent_bytes > _BEHIND_BYTES)
-        groups: dict[Rendering, list[Viewer]] = defaultdict(list)
-        for viewer in self._live:
-            if viewer.seq < entry.seq:
-                viewer.seq = entry.seq
-                groups[viewer.wishes.form].append(viewer)
-        for form, viewers in groups.items():
-            if text := form.text(entry):
-                broadcast((viewer.link for viewer in viewers), text)
+        lacking = [viewer for viewer in self._live if viewer.seq < entry.seq]
+        for viewer in lacking:
+            viewer.seq = entry.seq
+        _tell(lacking, lambda form: form.text(entry, self._names))
 
-    def _pass_partial(self, partial: Partial) -> None:
+    def _pass_partial(self, partial: OpenCaption) -> None:
         may_have_missed = partial.segment > self._segments
         self._partial, self._segments = (partial, time.monotonic()), partial.segment
         self._changes += may_have_missed
         self._wake(each for each in self._live if may_have_missed or each.link.unsent_bytes > _BEHIND_BYTES)
-        broadcast((viewer.link for viewer in self._live), to_json(partial))
+        _tell(self._live, lambda form: form.partial(partial))
 
     async def _keep_looking(self) -> None:
         while True:
@@ -144,11 +150,15 @@ class Audience:
         """Also brings the state up to date, unless a later look has done that."""
         self._looks_begun = number = self._looks_begun + 1
         partial = self._partial
-        has_publisher, head = await self._store.has_publisher(self._room), await self._store.head(self._room)
+        talk, notes = await state_of_talk(self._store, self._room), await self._store.notes(self._room)
+        head = await self._store.head(self._room)
         if number > self._looks_taken:
-            self._looks_taken, state = number, State.of(head.segments, has_publisher)
-            if not has_publisher and self._partial is partial:
+            self._looks_taken, state = number, talk or state_at_rest(head.segments)
+            if state is not State.LIVE and self._partial is partial:
                 self._partial = None
+            if notes.names != self._names:
+                self._names = notes.names
+                self._wake(self._live)
             if state is not self._state:
                 self._state = state
                 self._report(viewer for viewer in self.viewers if viewer.state)
@@ -159,7 +169,7 @@ class Audience:
         chosen = [each for each in viewers if each.state is not self._state or each.link.unsent_bytes <= _BEHIND_BYTES]
         for viewer in chosen:
             viewer.state = self._state
-        broadcast((viewer.link for viewer in chosen), json.dumps({"type": "status", "state": self._state}))
+        _tell(chosen, lambda form: form.spelt({"type": "status", "state": self._state}))
 
     async def _keep_reporting(self) -> None:
         while True:
@@ -185,13 +195,13 @@ class Audience:
 
     async def _greet(self, viewer: Viewer) -> None:
         """A viewer whose greeting says nothing about the room can wait for a store that is away."""
-        wishes, ready = viewer.wishes, Ready(self._room, self._model)
+        wishes, ready = viewer.wishes, {"type": "ready", "stream": self._room, "model": self._model}
         try:
             await viewer.find_start(self._store, self._room, head := await self._look())
         except StorageError:
             if wishes.form.revisions or wishes.status:
                 raise
-            await viewer.link.send(to_json(ready))
+            await viewer.link.send(wishes.form.spelt(ready))
             while not viewer.fault:
                 await asyncio.sleep(_RETRY_S)
                 with suppress(StorageError):
@@ -202,7 +212,7 @@ class Audience:
         if viewer.fault:
             return
         place = {"seq": head.seq, "epoch": head.epoch} if wishes.form.revisions else {}
-        await viewer.link.send(to_json(ready, **place))
+        await viewer.link.send(wishes.form.spelt(ready | place))
         if wishes.status:
             self._report([viewer])
 
@@ -211,8 +221,12 @@ class Audience:
         await viewer.link.drain()
         changes = self._changes
         entries = await self._store.entries(self._room, viewer.seq, _ENTRIES_PER_READ)
-        if entries and viewer.salt is not None:
+        names = self._names
+        if (entries or viewer.names != names) and viewer.salt is not None:
             self._check_keys([viewer], await self._store.head(self._room))
+        if viewer.names != names and not viewer.fault:
+            viewer.names = names
+            await viewer.link.send(viewer.wishes.form.spelt({"type": "voices", "names": names}))
         for entry in entries:
             if viewer.fault:
                 return False
@@ -220,7 +234,7 @@ class Audience:
             self._note(entry)
             if text := viewer.text(entry):
                 await viewer.link.send(text)
-        if len(entries) == _ENTRIES_PER_READ or changes != self._changes or viewer.fault:
+        if len(entries) == _ENTRIES_PER_READ or changes != self._changes or viewer.fault or names != self._names:
             return False
         self._live.add(viewer)
         while viewer.gaps:
@@ -229,5 +243,5 @@ class Audience:
             partial, came_s = self._partial
             is_stale = viewer.wishes.status and time.monotonic() - came_s > _FRESH_PARTIAL_S
             if partial.segment >= self._segments and not is_stale:
-                broadcast([viewer.link], to_json(partial))
+                broadcast([viewer.link], viewer.wishes.form.partial(partial))
         return True

@@ -5,12 +5,15 @@ import logging
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from streamd.config import Settings
 from streamd.errors import MovedOnError, RoomBusyError, SettingsError, StorageError, StreamdError, TakenOverError
+from streamd.rooms.panel import MAX_MICROPHONES, MICROPHONES, Panel
 from streamd.rooms.publisher import Publisher
-from streamd.rooms.stores.contract import Displaced, Listing, News, OnNews, Store, Wanted, busy, digest
+from streamd.rooms.stores.contract import Displaced, Listing, News, OnNews, Stirred, Store, Wanted, busy, digest
 from streamd.rooms.stores.sqlite.store import SqliteStore
 from streamd.server.link import LinkLostError
 from streamd.server.mailbox import part
@@ -42,7 +45,8 @@ def _open_store(settings: Settings, on_news: OnNews) -> Store:
 class Hub:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.store = settings, _open_store(settings, self._hear)
-        self._publishers: dict[str, Publisher] = {}
+        self._panels: dict[str, Panel] = {}
+        self._doors: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # One comes or goes at a time.
         self._audiences: dict[str, Audience] = {}
         self._sweeper: asyncio.Task[None] | None = None
 
@@ -50,8 +54,9 @@ class Hub:
     def viewers(self) -> int:
         return sum(len(audience.viewers) for audience in self._audiences.values())
 
-    def has_publisher_here(self, room: str) -> bool:
-        return room in self._publishers
+    def rivals(self, room: str, mic: str | None = None) -> list[Publisher]:
+        """The publishers on this daemon that a new one, with this microphone's name or with none, would replace."""
+        return self._panels[room].rivals(mic) if room in self._panels else []
 
     async def start(self) -> None:
         await self.store.start()
@@ -61,6 +66,8 @@ class Hub:
     async def close(self, fault: StreamdError) -> None:
         if self._sweeper:
             self._sweeper.cancel()
+        for panel in self._panels.values():
+            await panel.close(interrupted=True)
         await self.store.close()
         for audience in self._audiences.values():
             audience.dismiss(audience.viewers, fault)
@@ -76,64 +83,111 @@ class Hub:
         elif isinstance(news, Wanted):
             self._make_way(room, news.publisher)
         elif isinstance(news, Displaced):
-            if publisher := self._publishers.get(room):
+            for publisher in self.rivals(room):
                 publisher.oust(RoomBusyError("a speaker on another daemon got this room while Redis was away"))
-        elif audience := self._audiences.get(room):
-            audience.hear(news)
+        else:
+            if isinstance(news, Stirred) and room in self._panels:
+                self._panels[room].stir()
+            if audience := self._audiences.get(room):
+                audience.hear(news)
 
-    def _make_way(self, room: str, only: str | None) -> None:
-        """End the room's stream: whoever's it is, or `only` if it is an earlier stream of that publisher."""
-        if publisher := self._publishers.get(room):
+    def _make_way(self, room: str, only: str | None, mic: str | None = None) -> None:
+        """End the streams in the way: whoever's they are, or `only` an earlier stream of that publisher.
+
+        Microphones all follow one of theirs to another daemon, but only once none of them is heard here.
+        """
+        for publisher in self.rivals(room, mic):
             if only is None:
                 publisher.oust(TakenOverError("another speaker has taken this room over"))
-            elif only == publisher.id:
+            elif only == publisher.id or (only == MICROPHONES and publisher.mic and self._panels[room].is_silent):
                 publisher.oust(MovedOnError("this talk has gone on in another stream; connect again"))
 
     async def speak(
-        self, room: str, key: str | None = None, *, takeover: bool = False, may_hold: bool = False
+        self,
+        room: str,
+        key: str | None = None,
+        *,
+        mic: str | None = None,
+        takeover: bool = False,
+        may_hold: bool = False,
     ) -> Publisher:
         """`key` is the same for every stream of one talk. Raises `RoomBusyError` or `StorageError`."""
         publisher_id = uuid.uuid4().hex if key is None else digest(key)
-        only, deadline_s = None if takeover else publisher_id, time.monotonic() + _HANDOVER_S
-        self._make_way(room, only)
-        await self._let_leave(room)
+        deadline_s = time.monotonic() + _HANDOVER_S
+        self._make_way(room, None if takeover else publisher_id, mic)
+        await self._let_leave(room, mic)
         while True:
             try:
-                return await self._claim(room, publisher_id, may_hold)
+                return await self._seat(room, publisher_id, mic, may_hold)
             except RoomBusyError:
                 if (
-                    room in self._publishers
+                    room in self._panels
                     or time.monotonic() > deadline_s
-                    or not await self.store.ask_for(room, only)
+                    or not await self.store.ask_for(room, None if takeover else MICROPHONES if mic else publisher_id)
                 ):
                     raise
             await asyncio.sleep(_ASK_AGAIN_S)
 
-    async def _let_leave(self, room: str) -> None:
-        if earlier := self._publishers.get(room):
+    async def _let_leave(self, room: str, mic: str | None = None) -> None:
+        if earlier := self.rivals(room, mic):
             await asyncio.sleep(_CLOSING_S)
-            if earlier.is_leaving:
+            if all(each.is_leaving for each in earlier):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(earlier.left.wait(), _HANDOVER_S)
+                    async with asyncio.timeout(_HANDOVER_S):
+                        for each in earlier:
+                            await each.left.wait()
 
-    async def _claim(self, room: str, publisher_id: str, may_hold: bool = False) -> Publisher:
-        if room in self._publishers:
-            raise busy()
-        self._publishers[room] = publisher = Publisher(
-            self.store, room, publisher_id, lambda: self._publishers.pop(room)
-        )
+    async def _seat(self, room: str, publisher_id: str, mic: str | None = None, may_hold: bool = False) -> Publisher:
+        async with self._doors.setdefault(room, asyncio.Lock()):
+            if rivals := self.rivals(room, mic):
+                if mic and rivals[0].mic:
+                    raise RoomBusyError("this room already has a microphone of that name; choose another name")
+                raise busy()
+            panel = self._panels.get(room) or await self._claim(
+                room, MICROPHONES if mic else publisher_id, may_hold or bool(mic)
+            )
+            if len(panel.publishers) >= MAX_MICROPHONES:
+                raise RoomBusyError(f"this room already has {MAX_MICROPHONES} microphones, which is the limit")
+            panel.publishers.append(
+                publisher := Publisher(panel, publisher_id, mic, may_hold, partial(self._unseat, panel))
+            )
+            return publisher
+
+    async def _claim(self, room: str, holder: str, may_hold: bool) -> Panel:
         try:
-            await self.store.claim(room, publisher_id, may_hold=may_hold)
-        except BaseException as error:
-            del self._publishers[room]
-            if isinstance(error, StorageError):
-                log.error("a room cannot be written: %s", error)
+            await self.store.claim(room, holder, may_hold=may_hold)
+        except StorageError as error:
+            log.error("a room cannot be written: %s", error)
             raise
-        return publisher
+        panel = Panel(self.store, room, self._settings.terms)
+        try:
+            await panel.open()
+        except BaseException:
+            await self.store.release(room)
+            raise
+        self._panels[room] = panel
+        return panel
+
+    async def _unseat(self, panel: Panel, publisher: Publisher) -> None:
+        """The last publisher to leave decides whether the talk has ended."""
+        async with self._doors.setdefault(panel.room, asyncio.Lock()):
+            try:
+                if panel.publishers == [publisher]:
+                    try:
+                        await panel.close(interrupted=publisher.is_interrupted)
+                    finally:
+                        await self.store.release(panel.room)
+                else:
+                    panel.end_sentence(publisher)
+                    await panel.beat()
+            finally:
+                panel.publishers.remove(publisher)
+                if not panel.publishers:
+                    del self._panels[panel.room]
 
     async def delete(self, room: str) -> bool:
         await self._let_leave(room)
-        holder = await self._claim(room, "")
+        holder = await self._seat(room, "")
         try:
             return await self.store.delete(room)
         finally:
@@ -149,7 +203,9 @@ class Hub:
 
     async def rooms(self) -> list[Listing]:
         """Newest first. A room whose publisher is on this daemon is listed even before its first caption."""
-        found = {room: Listing(each.joined_at, room, 0) for room, each in self._publishers.items() if each.id}
+        found = {
+            room: Listing(each.joined_at, room, 0) for room in self._panels for each in self.rivals(room) if each.id
+        }
         found |= {listing.name: listing for listing in await self.store.rooms()}
         return sorted(found.values(), reverse=True)
 

@@ -1,7 +1,6 @@
 """The routes that show, list, correct, export, share and delete rooms."""
 
 import re
-import unicodedata
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote
@@ -9,21 +8,20 @@ from urllib.parse import quote
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response, StreamingResponse
 
-from streamd.errors import ProtocolError, SettingsError
-from streamd.rooms import ledger
+from streamd.errors import SettingsError
 from streamd.rooms.captions import Entry, Head
 from streamd.rooms.exports import Exporter, Timeline
+from streamd.rooms.state import state_at_rest, state_of_talk
 from streamd.server.access import Access, Needs
-from streamd.server.endpoints import Http, RefusedError, Socket
-from streamd.server.protocols.native.request import boolean, parse_json, whole_number
+from streamd.server.endpoints import Http, Socket
+from streamd.server.protocols.native.request import boolean, whole_number
 from streamd.server.responses import headers_for, respond, respond_json
-from streamd.server.rooms.viewer import State, Wishes
+from streamd.server.rooms.editing import Editing
+from streamd.server.rooms.viewer import Wishes
 from streamd.server.service import Service
 from streamd.server.sharing import renew_key, share
 from streamd.server.transport.websocket import WebSocketLink
 from streamd.text.formats import Format
-
-MAX_CORRECTION_CHARACTERS = 2_000
 
 _KINDS: dict[str, tuple[Format, str]] = {
     "txt": ("text", "text/plain"),
@@ -31,20 +29,25 @@ _KINDS: dict[str, tuple[Format, str]] = {
     "json": ("json", "application/json"),
     "srt": ("srt", "application/x-subrip"),
     "vtt": ("vtt", "text/vtt"),
+    "rttm": ("rttm", "text/plain"),
 }
 _ROOM = "/v1/rooms/{room:path}"
-_MAX_BODY_BYTES = 65_536
 _USUAL_COUNT, _MOST_SEGMENTS, _MOST_ROOMS = 100, 500, 1_000
 
 
 def room_routes(service: Service, access: Access) -> list[Http | Socket]:
-    rooms = _Rooms(service)
+    rooms, editing = _Rooms(service), Editing(service)
     return [
         Socket(_ROOM, rooms.watch, needs=Needs.ROOM_KEY),
         Http("/v1/rooms", rooms.list_rooms),
         *(Http(f"{_ROOM}.{suffix}", partial(rooms.export, suffix), needs=Needs.ROOM_KEY) for suffix in _KINDS),
         Http(f"{_ROOM}/segments", rooms.segments, needs=Needs.ROOM_KEY),
-        Http(f"{_ROOM}/segments/{{segment}}", rooms.correct, ["PATCH"]),
+        Http(f"{_ROOM}/segments/{{segment}}", editing.correct, ["PATCH"]),
+        Http(f"{_ROOM}/segments", editing.add, ["POST"]),
+        Http(f"{_ROOM}/speakers", editing.names, needs=Needs.ROOM_KEY),
+        Http(f"{_ROOM}/speakers/{{speaker}}", editing.set_name, ["PUT"]),
+        Http(f"{_ROOM}/terms", editing.terms),
+        Http(f"{_ROOM}/terms", editing.set_terms, ["PUT"]),
         Http("/v1/rooms/{rest:path}", rooms.unknown_export),
         Http(_ROOM, rooms.delete, ["DELETE"]),
         Http("/v1/share", partial(share, service, access)),
@@ -72,26 +75,6 @@ def _place_in_list(cursor: str) -> tuple[float, str]:
         raise SettingsError("after must be the next of an earlier page") from None
 
 
-async def _correction(request: Request) -> str:
-    body = b""
-    async for part in request.stream():
-        if len(body := body + part) > _MAX_BODY_BYTES:
-            message = f"a correction's body may have {_MAX_BODY_BYTES} bytes"
-            raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, ProtocolError.code, message)
-    try:
-        fields = parse_json(body.decode("utf-8-sig"))
-    except (UnicodeDecodeError, ProtocolError):
-        fields = None
-    if not isinstance(fields, dict) or not isinstance(fields.get("text"), str):
-        raise ProtocolError('the body must be JSON in UTF-8, like {"text": "the corrected caption"}')
-    text = " ".join(fields["text"].split())
-    if len(text) > MAX_CORRECTION_CHARACTERS:
-        raise ProtocolError(f"a caption may have {MAX_CORRECTION_CHARACTERS} characters")
-    if any(unicodedata.category(each) in ("Cc", "Cs") for each in text):
-        raise ProtocolError("a caption may not hold control characters or lone surrogates")
-    return text
-
-
 class _Rooms:
     def __init__(self, service: Service) -> None:
         self._hub, self._store = service.rooms, service.rooms.store
@@ -110,7 +93,7 @@ class _Rooms:
         rooms = []
         for updated_at, name, segments in found[:limit]:
             head = await self._store.head(name)
-            state = State.of(segments, await self._store.has_publisher(name))
+            state = await state_of_talk(self._store, name) or state_at_rest(segments)
             listing = {"name": name, "state": state, "segments": segments, "updated_at": round(updated_at, 3)}
             rooms.append(listing | _holes(head))
         if len(found) <= limit:
@@ -124,14 +107,9 @@ class _Rooms:
         head = await self._store.head(room)
         end = min(head.segments, whole_number("before", query.get("before") or str(head.segments)))
         captions = await self._store.captions(room, max(0, end - count), end)
-        finals = [Entry(caption.seq, caption).message(words=words) for caption in captions]
+        names = (await self._store.notes(room)).names
+        finals = [Entry(caption.seq, caption).message(names, words=words) for caption in captions]
         return respond_json({"epoch": head.epoch, "seq": head.seq, "segments": finals, **_holes(head)})
-
-    async def correct(self, request: Request) -> Response:
-        room, segment = request.path_params["room"], whole_number("a segment", request.path_params["segment"])
-        if entry := await ledger.correct(self._store, room, segment, await _correction(request)):
-            return respond_json(entry.message())
-        return respond(HTTPStatus.NOT_FOUND, f"this room has no segment {segment}")
 
     async def export(self, suffix: str, request: Request) -> Response:
         room, timeline = request.path_params["room"], Timeline.parse(request.query_params)

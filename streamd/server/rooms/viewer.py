@@ -2,15 +2,16 @@
 
 import asyncio
 import json
+import time
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from streamd.errors import StreamdError
 from streamd.events import Gap
-from streamd.rooms.captions import Entry, Head
+from streamd.rooms.captions import Entry, Head, OpenCaption
+from streamd.rooms.state import State
 from streamd.rooms.stores.contract import Reader
 from streamd.server.protocols.native.request import boolean, whole_number
 from streamd.server.transport.websocket import WebSocketLink
@@ -24,29 +25,24 @@ class KeyWithdrawnError(StreamdError):
     code = "key_withdrawn"
 
 
-class State(StrEnum):
-    WAITING = "waiting"
-    LIVE = "live"
-    ENDED = "ended"
-
-    @classmethod
-    def of(cls, segments: int, has_publisher: bool) -> "State":
-        if has_publisher:
-            return cls.LIVE
-        return cls.ENDED if segments else cls.WAITING
-
-
 @dataclass(frozen=True, slots=True)
 class Rendering:
     """How a viewer wants entries written. Viewers of one form share each message."""
 
     revisions: bool = False
     words: bool = True
+    times: bool = False
 
-    def text(self, entry: Entry) -> str | None:
+    def text(self, entry: Entry, names: Mapping[int, str]) -> str | None:
         if entry.is_revision and not self.revisions:
             return None
-        return json.dumps(entry.message(numbered=self.revisions, words=self.words), ensure_ascii=False)
+        return self.spelt(entry.message(names, numbered=self.revisions, words=self.words))
+
+    def partial(self, partial: OpenCaption) -> str:
+        return self.spelt(partial.message(times=self.times))
+
+    def spelt(self, fields: dict[str, Any]) -> str:
+        return json.dumps(fields | {"now": round(time.time(), 3)} if self.times else fields, ensure_ascii=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +62,7 @@ class Wishes:
         def number(name: str) -> int | None:
             return whole_number(name, query[name]) if query.get(name) else None
 
-        form = Rendering(switch("revisions", "false"), switch("words", "true"))
+        form = Rendering(switch("revisions", "false"), switch("words", "true"), switch("times", "false"))
         start = (number("from") or 0, number("last"), number("after"), query.get("epoch") or None)
         return cls(form, switch("status", "false"), *start)
 
@@ -79,6 +75,7 @@ class Viewer:
     seq: int = 0  # It has had every entry that it wants, up to this one.
     epoch: str | None = None
     state: State | None = None  # This is the last one that it was told.
+    names: Mapping[int, str] = field(default_factory=dict)  # So are these.
     gaps: deque[Gap] = field(default_factory=lambda: deque(maxlen=_MAX_OWED_GAPS))
     fault: StreamdError | None = None
     woken: asyncio.Event = field(default_factory=asyncio.Event)
@@ -103,4 +100,4 @@ class Viewer:
         """History leaves out revisions of the finals that it leaves out, but it always has its last entry."""
         if entry.caption.final.segment < self._first_segment and entry.seq < self._history_end:
             return None
-        return self.wishes.form.text(entry)
+        return self.wishes.form.text(entry, self.names)

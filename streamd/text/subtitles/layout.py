@@ -35,10 +35,10 @@ class Cue:
 class Passage:
     """A run of words to lay out. Places between words are numbered by the word that follows."""
 
-    def __init__(self, units: Sequence[Unit], label: str, next_start_s: float) -> None:
-        """`label` opens every cue, and `next_start_s` is when the speech after the passage begins."""
-        self._units, self._label = units, label
-        self._label_width = width(label)
+    def __init__(self, units: Sequence[Unit], label: str, next_start_s: float, *, repeats: bool = True) -> None:
+        """`label` opens the first cue, or every one if it `repeats`. The next speech begins at `next_start_s`."""
+        self._units = units
+        self._labels = [label if repeats or not place else "" for place in range(len(units))]
         self._starts_s = [*(unit.start_s for unit in units), next_start_s]
         self._widths = list(accumulate((width(unit.space + unit.text) for unit in units), initial=0.0))
         self._break_costs = [0.0, *(break_cost(before, after) for before, after in pairwise(units)), 0.0]
@@ -76,13 +76,14 @@ class Passage:
 
     def _best_lines(self, first: int, last: int) -> tuple[float, int] | None:
         """The cost, and the place that the top line ends. None if the words do not fit on two lines."""
-        if self._label_width + self._width(first, last) <= LINE_WIDTH:
+        label_width = width(self._labels[first])
+        if label_width + self._width(first, last) <= LINE_WIDTH:
             return 0.0, last
         if last == first + 1:
             return 0.0, first  # The label has the top line to itself.
         choices = []
         for turn in range(last - 1, first, -1):
-            top, bottom = self._label_width + self._width(first, turn), self._width(turn, last)
+            top, bottom = label_width + self._width(first, turn), self._width(turn, last)
             if bottom > LINE_WIDTH:
                 break
             if top <= LINE_WIDTH:
@@ -114,5 +115,5 @@ class Passage:
             "".join(unit.space + unit.text for unit in part).strip()
             for part in (self._units[first:turn], self._units[turn:last])
         )
-        lines = tuple(line for line in ((self._label + top).strip(), bottom) if line)
+        lines = tuple(line for line in ((self._labels[first] + top).strip(), bottom) if line)
         return Cue(lines, self._starts_s[first], self._units[last - 1].end_s, last - first)

@@ -23,6 +23,7 @@ class Shown:
     start_ms: int
     end_ms: int
     lines: tuple[str, ...]
+    voice: str = ""
 
 
 def _ms(seconds: float) -> int:
@@ -32,14 +33,25 @@ def _ms(seconds: float) -> int:
 class CueTimer:
     """Holds words back until what follows cannot change their cues. Where finals begin and end plays no part."""
 
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self, *, repeats_label: bool = False) -> None:
+        self._repeats_label = repeats_label
+        self._label = self.voice = ""
         self._held: list[Unit] = []
         self._free_ms = 0  # The next cue may not start before this.
 
     @property
     def held_from_s(self) -> float:
         return self._held[0].start_s if self._held else math.inf
+
+    @property
+    def held_until_s(self) -> float:
+        return self._held[-1].end_s if self._held else -math.inf
+
+    def change_speaker(self, label: str, voice: str, start_s: float) -> list[Shown]:
+        """No cue holds two speakers. The `label` is for readers, and the `voice` for players."""
+        shown = self.finish(max(start_s, self.held_until_s))
+        self._label, self.voice = label, voice
+        return shown
 
     def add(self, final: Final | Revision) -> list[Shown]:
         shown = []
@@ -77,10 +89,11 @@ class CueTimer:
     def _release(self, next_start_s: float, keep: int) -> list[Shown]:
         """Show the held words, but for whole cues of `keep` words or a few more."""
         shown = []
-        for cue in Passage(tuple(self._held), self._label, next_start_s).cues():
+        for cue in Passage(tuple(self._held), self._label, next_start_s, repeats=self._repeats_label).cues():
             if len(self._held) - cue.units < keep:
                 break
             del self._held[: cue.units]
+            self._label = self._label if self._repeats_label else ""
             shown.append(self._timed(cue, min(self.held_from_s, next_start_s)))
         return shown
 
@@ -97,4 +110,4 @@ class CueTimer:
         # A cue that is still too brief makes the next one wait.
         end_ms = min(max(end_ms, start_ms + shortest_ms), start_ms + _ms(LONGEST_S))
         self._free_ms = end_ms + _ms(GAP_S)
-        return Shown(start_ms, end_ms, cue.lines)
+        return Shown(start_ms, end_ms, cue.lines, self.voice)

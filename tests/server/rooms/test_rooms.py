@@ -49,7 +49,7 @@ async def test_a_viewer_that_asks_for_nothing_gets_history_then_live_events_and_
             await speaker.send(audio("baba babi babo babu"))
             assert (await next_of(early, "partial"))["segment"] == 0
             [own] = [each for each in await say(speaker, "dada") if each["type"] == "final"][-1:]
-        assert own.keys() == {"type", "segment", "text", "start", "end", "language", "words"}
+        assert own.keys() == {"type", "segment", "text", "start", "end", "language", "words", "model"}
         first, *_ = seen = await finals(early, own["segment"] + 1)
         assert first.keys() == own.keys() | {"at"}
         await correct(fleet.one, HOSTILE, 0, first["text"])

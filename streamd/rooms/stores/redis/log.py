@@ -4,12 +4,15 @@ import json
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, cast
 
 from pydantic import TypeAdapter
 
 from streamd.rooms.captions import FIRST_EPOCH, Caption, Entry, Head
+from streamd.rooms.notes import Notes
+from streamd.rooms.pulse import PULSE, Pulse
 from streamd.rooms.stores.contract import Listing, digest, unread
 from streamd.rooms.stores.redis.client import RedisClient
 
@@ -18,7 +21,10 @@ CAPTION = TypeAdapter(Caption)
 KEYS = "streamd:3:keys"
 
 _ROOMS = "streamd:3:rooms"
-_CAPTIONS, _LOG, _VOICES, _LEASE = (f"streamd:3:{name}:" for name in ("captions", "log", "voices", "speaker"))
+_CAPTIONS, _LOG, _NOTES, _LEASE = (f"streamd:3:{name}:" for name in ("captions", "log", "notes", "speaker"))
+_PULSE = "streamd:3:talk:"
+_PULSE_S = 3_600  # A pulse expires this long after its audio, so its age needs no two daemons' clocks to agree.
+_READ_PULSE = "return {redis.call('pttl', KEYS[1]), redis.call('get', KEYS[1])}"
 
 _HOLD = """
 local holder = redis.call('get', KEYS[1])
@@ -34,7 +40,7 @@ for i = 1, #ARGV, 2 do
 end"""
 # The scripts that follow are about one room, and begin with these names.
 _ROOM = f"""
-local rooms, keys, captions, log, voices, name, digest = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], ARGV[1], ARGV[2]
+local rooms, keys, captions, log, notes, name, digest = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], ARGV[1], ARGV[2]
 local salt, epoch = string.match(redis.call('hget', keys, digest) or ' {FIRST_EPOCH}', '(%S*) (%S*)')
 local function set_key(new_salt, new_epoch)
     local ms = math.max(tonumber(string.sub(new_salt, 1, 13)), (tonumber(string.sub(salt, 1, 13)) or 0) + 1)
@@ -77,9 +83,12 @@ if KEYS[6] then
 end
 return 'saved'"""
 _DELETE = """
-local found = redis.call('del', captions, log, voices) + redis.call('hdel', rooms, name)
+local found = redis.call('del', captions, log, notes) + redis.call('hdel', rooms, name)
 set_key(ARGV[3], ARGV[4])
 return found"""
+_SET_NOTE = """
+if ARGV[4] == '' then redis.call('hdel', notes, ARGV[3]) else redis.call('hset', notes, ARGV[3], ARGV[4]) end
+if redis.call('exists', captions) == 0 then redis.call('hsetnx', rooms, name, ARGV[5]) end"""
 _RENEW_KEY = "set_key(ARGV[3], epoch)"
 
 
@@ -94,7 +103,7 @@ def new_salt() -> str:
 
 class RedisLog(RedisClient):
     async def _script(self, script: str, room: str, *arguments: object, more_keys: Sequence[str] = ()) -> Any:
-        keys = (_ROOMS, KEYS, _CAPTIONS + room, _LOG + room, _VOICES + room, *more_keys)
+        keys = (_ROOMS, KEYS, _CAPTIONS + room, _LOG + room, _NOTES + room, *more_keys)
         return await self.command("EVAL", _ROOM + script, len(keys), *keys, room, digest(room), *arguments)
 
     async def hold(self, room: str, holder: str, lease_ms: int = LEASE_MS) -> str:
@@ -106,6 +115,25 @@ class RedisLog(RedisClient):
 
     async def holder(self, room: str) -> str | None:
         return cast(str | None, await self.command("GET", _LEASE + room))
+
+    async def pulse(self, room: str) -> Pulse | None:
+        left_ms, found = await self.command("EVAL", _READ_PULSE, 1, _PULSE + room)
+        return replace(PULSE.validate_json(found), heard_at=time.time() - _PULSE_S + left_ms / 1_000) if found else None
+
+    async def keep_pulse(self, room: str, pulse: Pulse | None) -> None:
+        if pulse is None:
+            await self.command("DEL", _PULSE + room)
+        else:
+            left_ms = max(round((_PULSE_S - max(0, pulse.age_s)) * 1_000), LEASE_MS)
+            await self.command("SET", _PULSE + room, PULSE.dump_json(pulse), "PX", left_ms)
+
+    async def notes(self, room: str) -> Notes:
+        return Notes.of(await self.command("HGETALL", _NOTES + room))
+
+    async def set_note(self, room: str, key: str, value: str) -> None:
+        """A room that has only notes is listed too, so that retention finds it."""
+        reach = {"seq": 0, "segments": 0, "holes": 0, "updated_at": time.time()}
+        await self._script(_SET_NOTE, room, key, value, json.dumps(reach))
 
     async def inspect(self, room: str) -> tuple[Head, bool]:
         """The head, and whether the room's keys agree with it."""
@@ -159,6 +187,7 @@ class RedisLog(RedisClient):
         return bool(outcome == "saved")
 
     async def delete(self, room: str) -> bool:
+        await self.keep_pulse(room, None)
         return bool(await self._script(_DELETE, room, new_salt(), secrets.token_hex(8)))
 
     async def renew_key(self, room: str) -> None:

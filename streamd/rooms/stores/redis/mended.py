@@ -4,8 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from streamd.errors import StorageError
-from streamd.rooms.captions import Caption, Entry, Head
-from streamd.rooms.stores.contract import Listing
+from streamd.rooms.captions import Author, Caption, Entry, Head
+from streamd.rooms.notes import Notes
+from streamd.rooms.stores.contract import Listing, Stirred
 from streamd.rooms.stores.redis.log import RedisLog
 from streamd.rooms.stores.redis.news import RedisNews
 from streamd.rooms.stores.redis.witness import Witness
@@ -46,7 +47,15 @@ class MendedLog:
             return await self._log.rooms()
         return found
 
-    async def put(self, room: str, head: Head, caption: Caption) -> bool:
+    async def notes(self, room: str) -> Notes:
+        return await self._readable().notes(room)
+
+    async def set_note(self, room: str, key: str, value: str) -> None:
+        await self._readable().set_note(room, key, value)
+        with suppress(StorageError):
+            await self._news.tell(room, Stirred())
+
+    async def put(self, room: str, head: Head, caption: Caption, *, by: Author = "model") -> bool:
         new_head, segment = head.including([caption]), caption.final.segment
         if caption.hole and segment < head.segments:
             holes_before = sum(bool(each.missing) for each in await self._log.captions(room, segment, segment + 1))

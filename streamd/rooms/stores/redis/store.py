@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streamd.errors import SettingsError, StorageError
-from streamd.events import Final, Gap, Partial
+from streamd.events import Final, Gap
 from streamd.rooms import ledger
-from streamd.rooms.captions import Caption, Entry, Write, placed_in_passing
+from streamd.rooms.captions import Caption, Entry, OpenCaption, Write, placed_in_passing
+from streamd.rooms.pulse import Pulse
 from streamd.rooms.stores.contract import Deleted, Displaced, News, OnNews, Stirred, Wanted, busy
 from streamd.rooms.stores.redis.client import TIMEOUT_S, RedisSetupError
 from streamd.rooms.stores.redis.log import RedisLog
@@ -45,7 +46,8 @@ class RedisStore(MendedLog):
         redis, self._outbox, self._on_news = RedisLog(url), Outbox(outbox), on_news
         super().__init__(redis, Witness(redis, self._outbox.database), RedisNews(redis, self._hear))
         self._claims: dict[str, _Claim] = {}
-        self._partials: dict[str, tuple[str, Partial]] = {}
+        self._partials: dict[str, tuple[str, OpenCaption]] = {}
+        self._pulses: dict[str, Pulse | None] = {}  # Redis has not had these yet.
         self._gaps: deque[tuple[str, str, Gap]] = deque(maxlen=_MAX_GAPS)
         self._to_check: set[str] = set()  # These rooms are looked at when there is nothing else to do.
         self._has_mail = True
@@ -109,6 +111,17 @@ class RedisStore(MendedLog):
     async def has_publisher(self, room: str) -> bool:
         return room in self._claims or await self._log.holder(room) is not None
 
+    async def pulse(self, room: str) -> Pulse | None:
+        if room in self._pulses or (self._fault and room in self._claims):
+            return self._pulses.get(room)
+        return await self._log.pulse(room)
+
+    async def keep_pulse(self, room: str, pulse: Pulse | None) -> None:
+        self._pulses[room] = pulse
+        self._idle.clear()
+        self._work.set()
+        await self._caught_up(_DELIVERY_S)
+
     async def write(self, write: Write) -> None:
         if isinstance(write.event, Final):
             self._partials.pop(write.room, None)
@@ -121,7 +134,7 @@ class RedisStore(MendedLog):
     def trouble(self, room: str) -> str | None:
         return self._outbox.trouble(room) if self._fault else None
 
-    def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
+    def announce(self, room: str, publisher: str, event: OpenCaption | Gap) -> None:
         if isinstance(event, Gap):
             self._gaps.append((room, publisher, event))
         else:
@@ -176,6 +189,7 @@ class RedisStore(MendedLog):
                     await self._outbox.tidy()
                     await self._renew()
                     renewed_s = time.monotonic()
+                await self._deliver_pulses()
                 if await self._deliver_one():
                     continue
                 await self._pass_on()
@@ -187,7 +201,7 @@ class RedisStore(MendedLog):
                 continue
             if self._fault:
                 await self._recover()
-            if not self._has_mail:
+            if not self._has_mail and not self._pulses:
                 self._idle.set()
             if self._to_check:
                 continue
@@ -234,6 +248,12 @@ class RedisStore(MendedLog):
             head = await self.head(room)
             claim.last = claim.last or await ledger.newest(self, room, head)
 
+    async def _deliver_pulses(self) -> None:
+        for room, pulse in list(self._pulses.items()):
+            await self._log.keep_pulse(room, pulse)
+            if self._pulses[room] is pulse:
+                del self._pulses[room]
+
     async def _deliver_one(self) -> bool:
         """False if the outbox is empty."""
         if not self._has_mail:
@@ -255,7 +275,7 @@ class RedisStore(MendedLog):
             room = next(iter(self._partials))
             await self._tell_in_passing(room, *self._partials.pop(room))
 
-    async def _tell_in_passing(self, room: str, publisher: str, event: Partial | Gap) -> None:
+    async def _tell_in_passing(self, room: str, publisher: str, event: OpenCaption | Gap) -> None:
         claim = self._claims.get(room)
         last = claim.last if claim else await ledger.newest(self, room, await self.head(room))
         news = placed_in_passing(last, publisher, event)

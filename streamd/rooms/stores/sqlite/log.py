@@ -1,5 +1,6 @@
 """The rooms' logs in an SQLite file."""
 
+import json
 import secrets
 import sqlite3
 import time
@@ -9,6 +10,7 @@ from typing import Any, cast
 
 from streamd.events import Final, from_json, to_json
 from streamd.rooms.captions import FIRST_EPOCH, Caption, Entry, Head, Hole
+from streamd.rooms.notes import Notes
 from streamd.rooms.stores.contract import Listing, digest, unread
 from streamd.rooms.stores.database import Database
 
@@ -37,41 +39,48 @@ MIGRATIONS = [
     CREATE TABLE epochs (name_digest TEXT PRIMARY KEY, epoch TEXT NOT NULL)""",
     """ALTER TABLE finals ADD COLUMN hole TEXT;
     ALTER TABLE finals ADD COLUMN voice_by TEXT;
+    ALTER TABLE finals ADD COLUMN added INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX holes ON finals (room) WHERE hole IS NOT NULL;
-    ALTER TABLE rooms ADD COLUMN voices TEXT;
+    ALTER TABLE rooms ADD COLUMN notes TEXT NOT NULL DEFAULT '{}';
     ALTER TABLE epochs ADD COLUMN salt TEXT NOT NULL DEFAULT '';
     UPDATE epochs SET salt = lower(hex(randomblob(8)))""",
 ]
 _COLUMNS = """message, seq, at, speaker, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, revised_by,
-    hole"""
+    hole, voice_by, added"""
 _ENTRIES = f"""
     SELECT seq AS place, {_COLUMNS} FROM finals WHERE room = ? AND seq > ?
     UNION ALL SELECT revised_seq, {_COLUMNS} FROM finals WHERE room = ? AND revised_seq > ?
     ORDER BY place LIMIT ?"""
 # A stored caption gives way only to a later revision of itself, whatever the writer believes of the room.
 _PUT = f"""
-    INSERT INTO finals (room, segment, stored_at, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO finals (room, segment, stored_at, {_COLUMNS}) VALUES ({", ".join("?" * 17)})
     ON CONFLICT (room, segment) DO UPDATE SET stored_at = excluded.stored_at, message = excluded.message,
-        revised_seq = excluded.revised_seq, revised_by = excluded.revised_by
+        revised_seq = excluded.revised_seq, revised_by = excluded.revised_by, voice_by = excluded.voice_by
     WHERE seq = excluded.seq AND speaker = excluded.speaker AND coalesce(revised_seq, 0) < excluded.revised_seq"""
 _PUT_HEAD = """
     INSERT INTO rooms (name, seq, segments, updated_at) VALUES (?, ?, ?, ?)
     ON CONFLICT (name) DO UPDATE SET seq = excluded.seq, segments = excluded.segments, updated_at = excluded.updated_at
 """
+_SET_NOTE = """
+    INSERT INTO rooms (name, seq, segments, updated_at, notes) VALUES (:room, 0, 0, :now, json_patch('{}', :patch))
+    ON CONFLICT (name) DO UPDATE SET updated_at = :now, notes = json_patch(notes, :patch)"""
 _HOLES = """
     SELECT count(*) FROM finals INDEXED BY holes
     WHERE room = ? AND hole IS NOT NULL AND json_extract(message, '$.text') = ''"""
 
 
 def _caption(row: Sequence[Any]) -> Caption:
-    message, seq, at, publisher, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, by, hole = row
+    message, seq, at, publisher, own_segment, own_start, own_end, offset_s, reach_s, revised_seq, by = row[:-3]
+    hole, voice_by, is_added = row[-3:]
     origin = (publisher, own_segment, (own_start, own_end), offset_s, reach_s)
-    return Caption(cast(Final, from_json(message)), seq, at, *origin, revised_seq, by, hole and Hole(hole))
+    changes = (revised_seq, by, hole and Hole(hole), voice_by, bool(is_added))
+    return Caption(cast(Final, from_json(message)), seq, at, *origin, *changes)
 
 
 def _row(caption: Caption) -> tuple[object, ...]:
     origin = (caption.publisher, caption.own_segment, *caption.span, caption.offset_s, caption.reach_s)
-    return (to_json(caption.final), caption.seq, caption.at, *origin, caption.revised_seq, caption.by, caption.hole)
+    changes = (caption.revised_seq, caption.by, caption.hole, caption.voice_by, caption.is_added)
+    return (to_json(caption.final), caption.seq, caption.at, *origin, *changes)
 
 
 def _head(db: sqlite3.Connection, room: str) -> Head:
@@ -104,6 +113,14 @@ class SqliteLog:
 
     async def rooms(self) -> list[Listing]:
         return [Listing(*row) for row in await self._rows("SELECT updated_at, name, segments FROM rooms")]
+
+    async def notes(self, room: str) -> Notes:
+        found = await self._rows("SELECT notes FROM rooms WHERE name = ?", room)
+        return Notes.of(json.loads(found[0][0]) if found else {})
+
+    async def set_note(self, room: str, key: str, value: str) -> None:
+        values = {"room": room, "now": time.time(), "patch": json.dumps({key: value or None}, ensure_ascii=False)}
+        await self.database.run(lambda db: db.execute(_SET_NOTE, values).close(), erases=True)
 
     async def save(self, room: str, captions: Sequence[Caption], head: Head) -> bool:
         """All or none. False if the room has moved on from `head`. It does not wait for a lock."""

@@ -11,14 +11,17 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from streamd.errors import RoomBusyError, StorageError, one_line
-from streamd.events import Gap, Partial
+from streamd.events import Gap
 from streamd.rooms import ledger
-from streamd.rooms.captions import Caption, Entry, Head, Write, placed_in_passing
+from streamd.rooms.captions import Author, Caption, Entry, Head, OpenCaption, Write, placed_in_passing
+from streamd.rooms.notes import Notes
+from streamd.rooms.pulse import Pulse
 from streamd.rooms.stores.contract import Deleted, Listing, OnNews, Stirred, busy
 from streamd.rooms.stores.database import LockedError, patiently
 from streamd.rooms.stores.spill import LossFlag, Spill, beside
 from streamd.rooms.stores.sqlite.backlog import Backlog
 from streamd.rooms.stores.sqlite.log import SqliteLog
+from streamd.rooms.stores.sqlite.pulses import PulseFiles
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class SqliteStore:
         self._claims: dict[str, _Claim] = {}
         self._backlogs: dict[str, Backlog] = {}
         self._locks: dict[str, BaseFileLock] = {}  # A room's lock is held for as long as it has a claim or a backlog.
+        self._pulses = PulseFiles(path)
         self._writing = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
 
@@ -50,6 +54,7 @@ class SqliteStore:
                 await self.claim(room, "", may_hold=True)
                 await self.release(room)
         await self._catch_up()
+        self._pulses.remove_old()
         self._retrying = asyncio.create_task(self._retry())
 
     async def close(self) -> None:
@@ -120,11 +125,26 @@ class SqliteStore:
 
     async def release(self, room: str) -> None:
         del self._claims[room]
+        self._pulses.let_go(room)
         self._unlock(room)
         self._on_news(room, Stirred())
 
     async def has_publisher(self, room: str) -> bool:
         return room in self._claims
+
+    async def pulse(self, room: str) -> Pulse | None:
+        return await self._pulses.read(room)
+
+    async def keep_pulse(self, room: str, pulse: Pulse | None) -> None:
+        await self._pulses.keep(room, pulse)
+
+    async def notes(self, room: str) -> Notes:
+        return await self._file.notes(room)
+
+    async def set_note(self, room: str, key: str, value: str) -> None:
+        await self._file.set_note(room, key, value)
+        self._on_news(room, Stirred())
+        await self._file.database.scrub()
 
     async def write(self, write: Write) -> None:
         await ledger.record(self, write)
@@ -132,7 +152,7 @@ class SqliteStore:
     def trouble(self, room: str) -> str | None:
         return self._backlogs[room].trouble if room in self._backlogs else None
 
-    def announce(self, room: str, publisher: str, event: Partial | Gap) -> None:
+    def announce(self, room: str, publisher: str, event: OpenCaption | Gap) -> None:
         self._on_news(room, placed_in_passing(self._claims[room].last, publisher, event))
 
     def _held(self, room: str) -> dict[int, Caption]:
@@ -161,19 +181,19 @@ class SqliteStore:
                 found[room] = Listing(time.time(), room, segments)
         return list(found.values())
 
-    async def put(self, room: str, head: Head, caption: Caption) -> bool:
-        is_put = await patiently(partial(self._put, room, head, caption))
-        if is_put and caption.by == "editor":
+    async def put(self, room: str, head: Head, caption: Caption, *, by: Author = "model") -> bool:
+        is_put = await patiently(partial(self._put, room, head, caption, by))
+        if is_put and by == "editor":
             await self._file.database.scrub()
         return is_put
 
-    async def _put(self, room: str, head: Head, caption: Caption) -> bool:
+    async def _put(self, room: str, head: Head, caption: Caption, by: Author) -> bool:
         """A publisher's caption may wait in the backlog. An editor waits for the file instead."""
         async with self._writing:
             claim = self._claims.get(room)
             if room in self._backlogs and head != await self.head(room):
                 return False
-            if claim and caption.by != "editor":
+            if claim and by != "editor":
                 is_put = await self._save_or_hold(room, head, caption, claim.may_hold)
             else:
                 await self._save_backlog(room)
@@ -230,6 +250,7 @@ class SqliteStore:
                 return found
 
         found = await patiently(delete)
+        await self._pulses.keep(room, None)
         self._on_news(room, Deleted())
         await self._file.database.scrub()
         return found

@@ -2,9 +2,10 @@
 
 import json
 import re
+import time
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 from urllib.parse import parse_qsl, unquote
 
 from starlette.requests import HTTPConnection
@@ -13,6 +14,7 @@ from streamd.audio.pcm import AudioFormat
 from streamd.config import Fillers, suggest
 from streamd.engine.stream.intake import Declared, Source
 from streamd.errors import ProtocolError, SettingsError
+from streamd.text.speakers import checked_name
 
 MAX_FRAME_BYTES = 16 << 20
 MAX_MESSAGE_CHARACTERS = 65_536
@@ -21,10 +23,13 @@ MAX_ROOM_CHARACTERS = 100
 MAX_QUERY_PARAMETERS = 2_000
 
 _FORMAT = ("sample_rate", "encoding", "channels")
-_SWITCHES = ("endpointing", "translate", "partials", "revisions", "status", "takeover")
-_RESUMING = ("resume", "segment", "kept")
-_PARAMETERS = (*_FORMAT, *_SWITCHES, *_RESUMING, "language", "prompt", "term", "token", "room", "fillers")
+_SWITCHES = ("endpointing", "translate", "partials", "revisions", "status", "takeover", "numerals", "turns")
+_RESUMING = ("resume", "segment", "kept", "turn", "first_speaker")
+_TEXT = ("language", "prompt", "term", "fillers", "speakers", "redact")
+_PARAMETERS = (*_FORMAT, *_SWITCHES, *_RESUMING, *_TEXT, "token", "room", "mic", "elapsed")
 _POSITION_DIGITS = 15
+_SPEAKER_DIGITS = 4
+_Redaction = Literal["pci", "ssn", "numbers"]
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -47,6 +52,14 @@ class StreamRequest:
     segment: int | None
     kept: int | None
     fillers: Fillers | None
+    speakers: int | Literal["auto"] | None
+    numerals: bool | None
+    redact: frozenset[_Redaction]
+    turns: bool
+    turn: int
+    first_speaker: int
+    mic: str | None
+    began_at: float | None  # This is the Unix time of the talk's first audio, if the client has said.
 
 
 def query_of(request: HTTPConnection) -> str:
@@ -82,6 +95,30 @@ def _fillers(text: str | None) -> Fillers | None:
     raise SettingsError(f"fillers must be keep or drop, not {text[:40]!r}")
 
 
+def _speakers(text: str | None) -> int | Literal["auto"] | None:
+    match text:
+        case "auto" | None:
+            return text
+    if not re.fullmatch("[1-9][0-9]{0,2}", text):
+        raise SettingsError(f"speakers must be auto or the number of voices, not {text[:40]!r}")
+    return int(text)
+
+
+def _redactions(given: list[str]) -> frozenset[_Redaction]:
+    kinds = frozenset(kind for text in given for kind in text.split(",") if kind)
+    if unknown := kinds - set(get_args(_Redaction)):
+        raise SettingsError(f"redact must be pci, ssn or numbers, not {min(unknown)[:40]!r}")
+    return cast(frozenset[_Redaction], kinds)
+
+
+def _began_at(elapsed: str | None) -> float | None:
+    if elapsed is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,8}(\.[0-9]{0,20})?", elapsed):
+        raise SettingsError(f"elapsed must be a number of seconds, not {elapsed[:40]!r}")
+    return time.time() - float(elapsed)
+
+
 def room_name(text: str, *, quoted: bool = False) -> str:
     """Any text will do, because a name is never used as a path or as markup."""
     name = unicodedata.normalize("NFC", unquote(text) if quoted else text)
@@ -94,12 +131,12 @@ def room_name(text: str, *, quoted: bool = False) -> str:
 
 def parse_query(query: str) -> StreamRequest:
     values: dict[str, str] = {}
-    terms: list[str] = []
+    repeated: dict[str, list[str]] = {"term": [], "redact": []}
     for name, value in query_pairs(query):
         if name not in _PARAMETERS:
             raise SettingsError(f"unknown parameter {name[:40]!r}; {suggest(name, _PARAMETERS)}")
-        if name == "term":
-            terms.append(value)
+        if name in repeated:
+            repeated[name].append(value)
         elif values.setdefault(name, value) != value:
             raise SettingsError(f"{name} is given twice, with different values")
     given = {name: value for name, value in values.items() if value}
@@ -111,12 +148,14 @@ def parse_query(query: str) -> StreamRequest:
         raise SettingsError("kept needs raw audio, because a container cannot be read from the middle")
     if given.keys() & _RESUMING and not re.fullmatch(r"[\w-]{16,128}", given.get("resume", ""), re.ASCII):
         raise SettingsError("resume must be a random key of 16 to 128 letters, digits, - and _")
+    if "mic" in given and "room" not in given:
+        raise SettingsError("mic names one of a room's microphones, so it needs room")
     switches = {name: boolean(name, given[name]) for name in _SWITCHES if name in given}
     return StreamRequest(
         source,
         given.get("language"),
         values.get("prompt"),
-        tuple(terms) or None,
+        tuple(repeated["term"]) or None,
         switches.get("translate"),
         switches.get("endpointing"),
         switches.get("partials", True),
@@ -128,6 +167,14 @@ def parse_query(query: str) -> StreamRequest:
         whole_number("segment", given["segment"]) if "segment" in given else None,
         whole_number("kept", given["kept"], _POSITION_DIGITS) if "kept" in given else None,
         _fillers(given.get("fillers")),
+        _speakers(given.get("speakers")),
+        switches.get("numerals"),
+        _redactions(repeated["redact"]),
+        switches.get("turns", False),
+        whole_number("turn", given.get("turn", "0")),
+        whole_number("first_speaker", given.get("first_speaker", "0"), _SPEAKER_DIGITS),
+        checked_name(given["mic"]) if "mic" in given else None,
+        _began_at(given.get("elapsed")),
     )
 
 
