@@ -106,9 +106,14 @@ class Labelling:
     def _release(self, stream: StreamState, decoded: Decoded, now_s: float) -> None:
         labeller = self._labellers[stream]
         captioned = self._write(stream, decoded._replace(update=labeller.release(decoded.update)), now_s)
-        labeller.wrote(captioned)
-        if captioned.finals:
-            stream.deliver(labeller.better_labels())
+        self.wrote(stream, captioned)
+
+    def wrote(self, stream: StreamState, captioned: Captioned) -> None:
+        """Better labels follow the finals."""
+        if labeller := self._labellers.get(stream):
+            labeller.wrote(captioned)
+            if captioned.finals:
+                stream.deliver(labeller.better_labels())
 
     def plan(self, now_s: float) -> list[LabellingJob]:
         """Live streams go first, and otherwise those that have waited longest."""
