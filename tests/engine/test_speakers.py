@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rig import RATE, Guarded, Rig, script, scripted
 
-from streamd import Done, Final, Flushed, Partial, Revision
+from streamd import Done, Final, Flushed, Partial, Revision, Speakers
 from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.speakers.coordinator import LabellingJob
 from streamd.engine.stream.options import Passes
@@ -138,10 +138,10 @@ def test_revisions_keep_the_labels():
 
 
 class Declining(Guarded):
-    """It settles nothing after 5 s, and gives that audio back 3 s later."""
+    """It settles nothing after 6 s, and gives that audio back 2 s later."""
 
     def step(self, batch, threads=1):
-        limit = int(5.1 * RATE)
+        limit = int(6.03 * RATE)
         return [
             replace(
                 update,
@@ -160,3 +160,14 @@ def test_labels_hold_when_another_model_hears_declined_audio(partials):
     rig.finish()
     assert len({final.model for final in caller.events(Final)}) == 2
     assert labelled(caller) == truth
+
+
+@pytest.mark.parametrize("passes", [Passes.FIRST, Passes.BOTH])
+def test_only_a_stream_with_revisions_hears_of_a_better_label(passes):
+    words, pause = script(12), np.zeros(RATE, np.float32)
+    rig = labelling_rig()
+    audio = np.concatenate([voice(words), pause, 0.5 * voice(words[:2]), pause, 0.5 * voice(words)])
+    caller = rig.call(audio, speakers="auto", passes=passes)
+    rig.finish()
+    assert [final.speaker for final in caller.events(Final)] == [0, 0, 1]
+    assert caller.events(Speakers) == ([Speakers({1: 1})] if passes is Passes.BOTH else [])
