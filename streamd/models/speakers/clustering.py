@@ -21,6 +21,7 @@ REMEMBERED_PHRASES = 400  # This is about ten minutes of speech. Older phrases l
 _MAX_CLUSTERS = 2 * MAX_SPEAKERS
 _NOD_S = 0.5  # Everyone's "mm-hmm" sounds alike, so this much of each phrase does not count towards a voice.
 _SMALL_SHARE = 0.25  # A cluster with less of the speech than this may be only the odd phrases of a larger voice.
+_PROVEN_S = 4.0  # A voice with this much speech stays one, however small its share becomes.
 _SURE = 0.95  # A phrase that belongs to a voice with this probability gets its label at once.
 _LOOK_AHEAD_S = 3.0  # Any other waits for this much further speech, or for the end of the speech.
 _LOOK_AHEAD_PHRASES = 6
@@ -169,10 +170,11 @@ class Voices:
 
     def _choose_voices(self) -> None:
         log_odds, seconds = self._cluster_evidence()
-        smallness = np.log1p(_SMALL_SHARE * self._seconds.sum() / seconds)
-        least_log_odds = self._caution.log_odds + self._caution.log_odds_if_small * smallness
         substance = np.bincount(self._homes, np.maximum(self._seconds - _NOD_S, 0), len(seconds))
         substance += [each.seconds for each in self._clusters]
+        is_proven = (substance >= _PROVEN_S) & [each.label is not None for each in self._clusters]
+        smallness = np.where(is_proven, 0, np.log1p(_SMALL_SHARE * self._seconds.sum() / seconds))
+        least_log_odds = self._caution.log_odds + self._caution.log_odds_if_small * smallness
         voices = [place for place, each in enumerate(self._clusters) if each.is_known] or [int(seconds.argmax())]
         while len(voices) < (self._count or MAX_SPEAKERS):
             differs = -log_odds[voices].max(axis=0)
