@@ -24,6 +24,7 @@ from streamd.server.protocols.deepgram.results import LiveChoices, Results
 from streamd.server.protocols.native.request import parse_json
 
 _LONGEST_BLOCK_SAMPLES = 10 * SAMPLE_RATE
+_FIXED_FEATURES = ("multichannel", "replace", "diarize", "diarize_model", "redact")
 
 
 def live(query: str, headers: Headers) -> Adapter:
@@ -38,10 +39,9 @@ class Deepgram(Adapter):
         self._asked, self._choices = asked, LiveChoices(asked)
         self.source = asked.raw or "container"
         self.options = replace(
-            self.options,
-            language=asked.language,
-            terms=asked.terms,
-            fillers=asked.fillers,
+            asked.options,
+            endpointing=True,
+            notices=True,
             pause_ms=max(self._choices.pause_ms, SHORTEST_PAUSE_MS) if self._choices.marks_pauses else None,
             turn_gap_ms=self._choices.utterance_end_ms or None,
         )
@@ -82,6 +82,11 @@ class Deepgram(Adapter):
     def _retune(self, options: StreamOptions) -> None:
         self.handle.retune(options)
 
+    def _change(self, **changes: Any) -> None:
+        options = replace(self.options, **changes)
+        self._retune(options)
+        self.options = options
+
     def _configure(self, message: dict[str, Any]) -> dict[str, Any]:
         def failure(code: str, description: str) -> dict[str, Any]:
             return {"type": "ConfigureFailure", "code": f"CONFIGURE_{code}", "description": description}
@@ -89,15 +94,17 @@ class Deepgram(Adapter):
         terms, features = message.get("keyterms"), message.get("features") or {}
         if not isinstance(features, dict) or not isinstance(terms, list | None):
             raise ProtocolError("Configure takes a list of keyterms and an object of features")
-        if refused := [name for name in (*REFUSED, "multichannel", "replace") if features.get(name)]:
+        if refused := [name for name in (*REFUSED, *_FIXED_FEATURES) if features.get(name)]:
             return failure("INTERNAL_ERROR", f"streamd cannot honour {refused[0]} in Configure")
         answer: dict[str, Any] = {"type": "ConfigureSuccess"}
         if terms is not None:
             answer["keyterms"] = [str(term).encode(errors="replace").decode() for term in terms]
             try:
-                self._retune(replace(self.options, terms=answer["keyterms"]))
+                self._change(terms=answer["keyterms"])
             except SettingsError as error:
                 return failure("KEYTERM_LIMIT_EXCEEDED", str(error))
+        if "numerals" in features:
+            self._change(numerals=bool(features["numerals"]))
         if "profanity_filter" in features:
             self._asked.wording.masks_profanity = bool(features["profanity_filter"])
         return answer

@@ -14,6 +14,7 @@ from streamd.audio.pcm import AudioFormat
 from streamd.audio.signatures import container_name
 from streamd.config import Fillers
 from streamd.engine.stream.intake import Declared
+from streamd.engine.stream.options import StreamOptions
 from streamd.errors import AudioError, CapacityError, SettingsError
 from streamd.events import Word
 from streamd.server.access import Refusal
@@ -21,12 +22,14 @@ from streamd.server.channels import MAX_SEPARATE_CHANNELS
 from streamd.server.protocols.deepgram.wording import Wording, plain
 from streamd.server.protocols.native.request import boolean, query_pairs, whole_number
 from streamd.server.responses import respond
+from streamd.text.numerals.redaction import redactions
 
 PATH = "/v1/listen"
-REFUSED = ("diarize", "diarize_model", "redact", "search", "detect_entities", "dictation", "callback")
+REFUSED = ("search", "detect_entities", "dictation", "callback")
 
 _RAW = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _CONTAINED = ("", "flac", "opus", "ogg-opus")
+_REDACTIONS = {"true": "numbers", "aggressive_numbers": "numbers", "credit_card": "pci"}
 
 
 def refusal(refused: Refusal) -> Response:
@@ -44,6 +47,10 @@ def model_facts(model: str) -> tuple[str, dict[str, str]]:
 
 def mean_confidence(words: Sequence[Word]) -> float:
     return round(sum(word.confidence for word in words) / max(len(words), 1), 3)
+
+
+def speaker_field(word: Word) -> dict[str, int]:
+    return {} if word.speaker is None else {"speaker": word.speaker}
 
 
 class DeepgramRequest:
@@ -69,6 +76,12 @@ class DeepgramRequest:
         self.fillers: Fillers | None = None
         if "filler_words" in self.values:
             self.fillers = "keep" if self.wants("filler_words") else "drop"
+        self.diarize = self.wants("diarize") or "diarize_model" in self.values
+        self.numerals = self.wants("numerals") or self.wants("smart_format") or None
+        if self.values.get("numerals", "").lower() == "false" and not self.numerals:
+            self.numerals = False
+        hidden = [name.lower() for value in self.all("redact") for name in value.split(",")]
+        self.redact = redactions(_REDACTIONS.get(name, name) for name in hidden if name != "false")
         self.wording = Wording(
             punctuated=self.wants("punctuate") or self.wants("smart_format"),
             masks_profanity=self.wants("profanity_filter"),
@@ -79,6 +92,22 @@ class DeepgramRequest:
     def named_language(self) -> str | None:
         """It guides the wording where the model cannot name its own."""
         return None if self.language == "auto" else self.language
+
+    @property
+    def options(self) -> StreamOptions:
+        return StreamOptions(
+            self.language,
+            terms=self.terms,
+            fillers=self.fillers,
+            speakers="auto" if self.diarize else None,
+            numerals=self.numerals,
+            redact=self.redact,
+        )
+
+    @property
+    def diarize_info(self) -> dict[str, Any]:
+        """What the metadata gains if there are labels."""
+        return {"diarize_info": {"model_uuid": model_facts("speakers")[0], "arch": "streamd"}} if self.diarize else {}
 
     def wants(self, name: str) -> bool:
         return boolean(name, self.values.get(name, "false"))
@@ -103,7 +132,7 @@ class DeepgramRequest:
         described = {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
         if self.wording.punctuated:
             described |= {"word": plain(word.word), "punctuated_word": word.word}
-        return described
+        return described | speaker_field(word)
 
     def _raw(self) -> Declared | None:
         """None stands for a container."""

@@ -11,11 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streamd.audio.signatures import SNIFF_BYTES
-from streamd.engine.stream.options import StreamOptions
 from streamd.errors import SettingsError
 from streamd.events import Final, Word
 from streamd.server.endpoints import Post
-from streamd.server.protocols.deepgram.request import PATH, REFUSED, DeepgramRequest, model_facts, refusal
+from streamd.server.protocols.deepgram.request import PATH, REFUSED, DeepgramRequest, model_facts, refusal, speaker_field
 from streamd.server.protocols.languages import known, main_language
 from streamd.server.protocols.native.request import query_of
 from streamd.server.reply import Padding, Reply
@@ -73,8 +72,7 @@ async def _answer(uploads: Uploads, request: Request, reply: Reply) -> Response:
             asked.check_beginning(file.read(SNIFF_BYTES))
             raw = asked.raw.audio_format if asked.raw else None
             audio = UploadedAudio(file, raw=raw, separate=asked.multichannel)
-            options = StreamOptions(asked.language, terms=asked.terms, fillers=asked.fillers)
-            async with uploads.prepared(audio, options) as upload:
+            async with uploads.prepared(audio, asked.options) as upload:
                 await uploads.run(request, upload)
             model = upload.driver.best_model_name  # A larger model may have failed to load while the upload waited.
             return await asyncio.to_thread(_whole, asked, upload, model, sha256)
@@ -84,7 +82,7 @@ def _whole(asked: _Recorded, upload: Gathering, model: str, sha256: str) -> Resp
     """This runs on a thread, because hours of words take a while to lay out."""
     model_uuid, model_info = model_facts(model)
     metadata = asked.metadata(sha256, upload.duration_s, len(upload.finals))
-    metadata |= {"models": [model_uuid], "model_info": {model_uuid: model_info}}
+    metadata |= {"models": [model_uuid], "model_info": {model_uuid: model_info}, **asked.diarize_info}
     channels: list[dict[str, Any]] = []
     utterances: list[dict[str, Any]] = []
     paragraphs: list[dict[str, Any]] = []
@@ -132,6 +130,10 @@ def _runs(words: Sequence[Word], ends_between: Callable[[Word, Word], bool]) -> 
             first = index
 
 
+def _passages(words: Sequence[Word], pause_s: float) -> Iterator[Sequence[Word]]:
+    return _runs(words, lambda last, word: word.start - last.end >= pause_s or word.speaker != last.speaker)
+
+
 def _span(words: Sequence[Word]) -> dict[str, float]:
     return {"start": words[0].start, "end": words[-1].end}
 
@@ -141,23 +143,27 @@ def _text(words: Sequence[Word]) -> str:
 
 
 def _utterances(asked: _Recorded, words: Sequence[Word], channel: int) -> Iterator[dict[str, Any]]:
-    for run in _runs(words, lambda last, word: word.start - last.end >= asked.utterance_pause_s):
-        yield {**_span(run), "channel": channel, **asked.alternative(_text(run), run), "id": str(uuid.uuid4())}
+    for run in _passages(words, asked.utterance_pause_s):
+        said = asked.alternative(_text(run), run)
+        yield {**_span(run), "channel": channel, **said, **speaker_field(run[0]), "id": str(uuid.uuid4())}
 
 
 def _paragraphs(words: Sequence[Word]) -> Iterator[dict[str, Any]]:
-    for passage in _runs(words, lambda last, word: word.start - last.end >= _PARAGRAPH_PAUSE_S):
+    for passage in _passages(words, _PARAGRAPH_PAUSE_S):
         sentences = list(_runs(passage, lambda last, _: ends_sentence(last.word)))
         for first in range(0, len(sentences), _PARAGRAPH_SENTENCES):
             group = sentences[first : first + _PARAGRAPH_SENTENCES]
             held = [word for sentence in group for word in sentence]
             listed = [{"text": _text(sentence), **_span(sentence)} for sentence in group]
-            yield {"sentences": listed, "num_words": len(held), **_span(held)}
+            yield {"sentences": listed, "num_words": len(held), **_span(held), **speaker_field(held[0])}
 
 
 def _layout(paragraphs: Sequence[dict[str, Any]]) -> str:
-    texts = []
+    texts, speaker = [], None
     for paragraph in paragraphs:
         name = f"{channel_name(paragraph['channel'])}: " if "channel" in paragraph else ""
+        if not name and paragraph.get("speaker") != speaker:
+            speaker = paragraph["speaker"]
+            name = f"Speaker {speaker}: "
         texts.append(name + joined(sentence["text"] for sentence in paragraph["sentences"]))
     return "\n" + "\n\n".join(texts)

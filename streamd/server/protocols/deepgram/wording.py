@@ -8,6 +8,7 @@ from streamd.config import MAX_TERM_CHARACTERS, MAX_TERMS
 from streamd.errors import SettingsError
 from streamd.events import Word
 from streamd.server.protocols.deepgram.profanity import is_profane
+from streamd.text.numerals.redaction import HIDDEN
 from streamd.text.scripts import joined
 from streamd.text.sentences import CLAUSE_MARKS, SENTENCE_MARKS
 
@@ -17,6 +18,8 @@ _OPENING_MARKS = re.compile(r"[^\w$€£*]*")
 
 def _apart(word: str) -> tuple[str, str, str]:
     """The marks before a word, the word itself, and the marks after it."""
+    if HIDDEN in word:
+        return word.partition(HIDDEN)
     opening = _OPENING_MARKS.match(word)
     start = opening.end() if opening else 0
     core = word[start:].rstrip(_CLOSING_MARKS)
@@ -28,7 +31,7 @@ def bare(word: str) -> str:
 
 
 def plain(word: str) -> str:
-    return bare(word).lower()
+    return HIDDEN if HIDDEN in word else bare(word).lower()
 
 
 class Wording:

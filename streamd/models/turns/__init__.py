@@ -1,0 +1,1 @@
+"""Judging whether a speaker has finished."""
