@@ -27,6 +27,9 @@ translate: false
 # What becomes of "um" and "uh", where the model writes them: drop or keep. Dictation has its own setting.
 fillers: drop
 
+# Write numbers, amounts, dates, times, spelled codes and e-mail addresses as people do. A stream may choose for itself.
+numerals: false
+
 # The least time between partials, from 64 to 10000. Lower shows words sooner and uses more CPU.
 # Under load the spacing widens by itself.
 update_ms: 320
@@ -161,6 +164,9 @@ dictation:
 
   # keep, or drop to leave out "um", "uh" and stammered repeats.
   fillers: keep
+
+  # Write numbers, amounts, dates, times, spelled codes and e-mail addresses as people do.
+  numerals: false
 
   # More ways to say a command, such as {Komma: comma, neue Zeile: new line}. In a variable, give JSON.
   command_words: {}

@@ -67,6 +67,7 @@ class DictationSettings(_Section):
     commands: bool = False
     punctuation: Literal["auto", "spoken"] = "auto"
     fillers: Fillers = "keep"
+    numerals: bool = False
     command_words: Table = {}
     vocabulary: Phrases = ()
     replacements: Table = {}
@@ -82,6 +83,7 @@ class Settings(_Section):
     terms: Annotated[Phrases, AfterValidator(checked_terms)] = ()
     translate: bool = False
     fillers: Fillers = "drop"
+    numerals: bool = False
     update_ms: int = Field(320, ge=64, le=10_000)
     endpointing: bool = True
     endpoint_ms: int = Field(600, ge=100, le=30_000)

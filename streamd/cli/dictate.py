@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_DICTATION_FLAGS = ("device", "commands", "punctuation", "fillers", "pre_roll_ms")
+_DICTATION_FLAGS = ("device", "commands", "punctuation", "fillers", "numerals", "pre_roll_ms")
 
 
 @click.command("dictate")
@@ -37,6 +37,7 @@ _DICTATION_FLAGS = ("device", "commands", "punctuation", "fillers", "pre_roll_ms
 )
 @click.option("--punctuation", type=click.Choice(["auto", "spoken"]), help="The model's marks, or only those you say.")
 @click.option("--fillers", type=click.Choice(["keep", "drop"]), help='What becomes of "um", "uh" and stammers.')
+@click.option("--numerals/--no-numerals", default=None, help="Write numbers, dates and addresses as people do.")
 @click.option("--pre-roll-ms", type=int, help="Audio to keep from before a start. Holds the microphone open.")
 @device_option
 @server_option

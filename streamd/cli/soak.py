@@ -67,6 +67,7 @@ def _time(flag: str, name: str, text: str) -> Callable[[Command], Command]:
 @click.option("--allow-refusals", "refusals_allowed", is_flag=True, help="Judge only the admitted streams.")
 @_time("--max-revision-p95", "revision_p95_s", "From a final to its revision.")
 @click.option("--revisions/--no-revisions", default=None, help="Ask for them.  [default: if there is a second pass]")
+@click.option("--turns", is_flag=True, help="Ask for the ends of turns, and report their delay.")
 @click.option("--uploads", type=click.IntRange(0, MAX_STREAMS), help="Further clients, which upload files in turn.")
 @_time("--upload-length", "upload_s", "Of each uploaded file.  [default: 1m]")
 @_time("--churn", "churn_s", "Replace each connection after about this long.")
@@ -107,6 +108,8 @@ def command(
     plan, limits, dialect = Plan(**_taken(flags, Plan)), Limits(**_taken(flags, Limits)), DIALECTS[protocol]
     if revisions and not dialect.has_revisions:
         raise click.UsageError(f"the {protocol} protocol has no revisions")
+    if plan.turns and not dialect.has_turns:
+        raise click.UsageError(f"--turns needs the streamd protocol, not {protocol}")
     if plan.upload_s > _LONGEST_UPLOAD_S:
         raise click.UsageError("the longest --upload-length is 24h")
     try:

@@ -1,6 +1,7 @@
 """The public way into the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 from streamd.audio.pcm import AudioFormat
@@ -12,6 +13,7 @@ from streamd.engine.stream.intake import Source
 from streamd.engine.stream.options import Passes, StreamOptions
 from streamd.engine.threads import in_background
 from streamd.errors import ClosedError
+from streamd.text.numerals.redaction import redactions
 
 
 class Engine:
@@ -50,22 +52,25 @@ class Engine:
         revisions: bool = False,
         fillers: Fillers | None = None,
         speakers: int | Literal["auto"] | None = None,
+        numerals: bool | None = None,
+        redact: str | Iterable[str] = (),
+        turns: bool = False,
     ) -> Stream:
-        """Start a stream. `language`, `prompt`, `terms`, `translate` and `fillers` default to the settings.
+        """Start a stream. `language`, `prompt`, `terms`, `translate`, `fillers` and `numerals` default to the settings.
 
         The encoding `auto` takes a container. Without `partials` a stream gives only finals, costs less, and does not
         depend on how its audio is cut or paced. If there is a `refine_model`, it revises the finals of a stream with
         `revisions`, and it alone writes those of any other stream without `partials`.
 
         `speakers` labels each final by voice. It is `auto`, or how many people speak.
+
+        `numerals` writes numbers as people do, `redact` hides `pci`, `ssn` or `numbers`, and `turns` adds `Turn` events.
         """
         if self._driver is None:
             raise ClosedError("the engine is not running; use it as 'async with Engine() as engine'")
         source: Source = "container" if encoding == "auto" else AudioFormat(sample_rate, encoding, channels)
         passes = Passes.of(partials=partials, revisions=revisions)
-        return self._driver.open(
-            source,
-            StreamOptions(
-                language, prompt, terms, translate, partials=partials, passes=passes, fillers=fillers, speakers=speakers
-            ),
-        )
+        options = StreamOptions(language, prompt, terms, translate, partials=partials, passes=passes, fillers=fillers)
+        hidden = redactions([redact] if isinstance(redact, str) else redact)
+        options = replace(options, speakers=speakers, numerals=numerals, redact=hidden, turns=turns)
+        return self._driver.open(source, options)

@@ -23,13 +23,18 @@ from streamd.engine.speakers.coordinator import Decoded, Labelling
 from streamd.engine.stream.captions import Captions
 from streamd.engine.stream.guidance import GuidanceSchedule
 from streamd.engine.stream.notices import Notice, Turns
+from streamd.engine.stream.numerals import Numerals
 from streamd.engine.stream.options import Passes, StreamOptions
+from streamd.engine.stream.pauses import Pauses
 from streamd.engine.stream.state import Captioned, StreamPhase, StreamState, Work
-from streamd.engine.stream.track import Due, Need, Track
+from streamd.engine.stream.track import Due, Need, Reply, Stalled, Track
 from streamd.errors import SettingsError, StreamdError
-from streamd.events import Done, Flushed
+from streamd.events import Done
 from streamd.models.contract import Guidance, Update
 from streamd.models.speakers.embedding import Embedder
+from streamd.text.numerals.writer import NumeralWriter
+
+_HELD_STALL_S = 0.6
 
 
 def _samples(milliseconds: int) -> int:
@@ -58,14 +63,24 @@ class Writing:
     def _write(self, stream: StreamState, decoded: Decoded, now_s: float) -> Captioned:
         chunk, update, model = decoded
         captioned = stream.caption(chunk, update, model)
-        self.second.follow(stream, captioned, now_s)
-        for final in captioned.finals:
-            if final.text:
-                self.observer.wrote(model)
-                self.routing.wrote(stream, final.language)
+        self._pass_on(stream, captioned, now_s)
         if update.declined_from is not None:
             self.routing.declined(stream)
         return captioned
+
+    def outwait(self, stream: StreamState, now_s: float) -> None:
+        """End the segment and the turn that a pause or a mark has outlasted."""
+        if captioned := stream.release():
+            self._pass_on(stream, captioned, now_s)
+            self.labelling.wrote(stream, captioned)
+        stream.judge_pause()
+
+    def _pass_on(self, stream: StreamState, captioned: Captioned, now_s: float) -> None:
+        self.second.follow(stream, captioned, now_s)
+        for final in captioned.finals:
+            if final.text:
+                self.observer.wrote(final.model or "")
+                self.routing.wrote(stream, final.language)
 
     def survives_failure(self, stream: StreamState) -> bool:
         return False
@@ -82,6 +97,7 @@ class Core:
         self.second, self.labelling = self._writing.second, self._writing.labelling
         self._detector = VadBatcher(loaded.vad)
         self._stalls: Deadlines[StreamState] = Deadlines()
+        self._long_stalls: Deadlines[StreamState] = Deadlines()
         self._changed: dict[StreamState, None] = {}  # These are reviewed at the next plan.
         self._news: dict[StreamState, None] = {}
 
@@ -107,22 +123,34 @@ class Core:
     def open(self, options: StreamOptions, now_s: float) -> StreamState:
         settings, guidance = self._settings, self.check(options, now_s)
         endpointing = settings.endpointing if options.endpointing is None else options.endpointing
+        endpointing = endpointing or options.turns
         # A translation's word order is not the speech's, so its first words are not worth showing early.
         partials = options.partials and not guidance.translate
-        track = Track(
-            _samples(settings.update_ms) if partials else None,
-            _samples(options.pause_ms or settings.endpoint_ms) if endpointing else None,
-        )
+        pause_samples = _samples(options.pause_ms or settings.endpoint_ms) if endpointing else None
+        track = Track(_samples(settings.update_ms) if partials else None, pause_samples)
         captions = Captions(partials=partials, cut_at_phrases=endpointing, drafts=options.notices)
         turns, live = Turns(options.turn_gap_ms) if options.notices else None, options.partials
-        stream = StreamState(track, captions, GuidanceSchedule(guidance), turns, live, live and endpointing)
+        pauses = Pauses(pause_samples, detailed=options.notices)
+        stream = StreamState(track, captions, GuidanceSchedule(guidance), turns, live, live and endpointing, pauses)
+        self._set_forms(stream, options)
         self.admission.enter(stream, now_s, replaces=options.replaces)
         self.routing.enter(stream, options.passes)
-        if options.passes is Passes.BOTH:
+        # A revision could show what its final has hidden.
+        if options.passes is Passes.BOTH and not options.redact:
             self.second.enter(stream)
         if options.speakers is not None:
             self.labelling.enter(stream, options)
         return stream
+
+    def _set_forms(self, stream: StreamState, options: StreamOptions) -> None:
+        """Numerals, redaction and turns apply at once, even to audio that has come and is not yet decoded."""
+        numerals, captions = self._settings.numerals if options.numerals is None else options.numerals, stream.captions
+        if captions.numerals:
+            captions.numerals.writer.numerals = numerals
+        elif numerals or options.redact:
+            captions.numerals = Numerals(NumeralWriter(numerals=numerals, redact=options.redact))
+        stream.pauses.turns.policy = options.turn_policy if options.turns else None
+        stream.track.set_pause(stream.pauses.span_pause_samples)
 
     def write(self, stream: StreamState, samples: Floats) -> bool:
         """Add audio, for which the stream must have room. Returns whether there is reason to plan."""
@@ -136,8 +164,15 @@ class Core:
         """The stream counts as stalled if this is not called again by then."""
         if stream.ends_at_stalls and stream.phase is StreamPhase.OPEN:
             self._stalls.set(stream, by_s)
+            self._long_stalls.clear(stream)
 
-    def mark(self, stream: StreamState, reply: Flushed | Done | None) -> None:
+    def stall(self, stream: StreamState, now_s: float) -> None:
+        """The audio has stopped. That ends the segment, but a number or a turn is given a little longer."""
+        self.mark(stream, None)
+        if stream.phase is StreamPhase.OPEN and (stream.captions.numerals or stream.pauses.turns.policy):
+            self._long_stalls.set(stream, now_s + _HELD_STALL_S)
+
+    def mark(self, stream: StreamState, reply: Reply | None) -> None:
         """Close the open segment at the end of the audio so far, then give `reply`."""
         if stream.phase is StreamPhase.OPEN:
             stream.track.mark(reply)
@@ -150,9 +185,11 @@ class Core:
         if (guidance := options.guidance(self._settings)) != stream.guidance.newest:
             self._check_guidance(guidance, self.routing.passes_of(stream), live=stream.is_live)
             stream.guidance.change(stream.received_samples, guidance)
+        self._set_forms(stream, options)
 
     def set_pause(self, stream: StreamState, endpoint_ms: int) -> None:
-        stream.track.set_pause(_samples(endpoint_ms))
+        stream.pauses.segment_pause_samples = _samples(endpoint_ms)
+        stream.track.set_pause(stream.pauses.span_pause_samples)
 
     def read(self, stream: StreamState, most: int | None = None) -> list[Notice]:
         """Take the oldest unread events. If the reader was behind, there is reason to plan."""
@@ -168,6 +205,7 @@ class Core:
         self._observer.lost(stream.track.waiting_samples / SAMPLE_RATE)
         stream.track.release()
         self._stalls.clear(stream)
+        self._long_stalls.clear(stream)
         self._detector.review(stream, worker_is_free=False)
         self.admission.leave(stream)
         self.routing.leave(stream)
@@ -181,7 +219,7 @@ class Core:
     @property
     def next_s(self) -> float:
         """When to plan again, if nothing else happens first."""
-        parts = (self._detector, self.ensemble, self.routing, self.second, self.admission, self._stalls)
+        parts = (self._detector, self.ensemble, self.routing, self.second, self.admission, self._stalls, self._long_stalls)
         return min(part.next_s for part in parts)
 
     def stalled(self, now_s: float) -> list[StreamState]:
@@ -200,6 +238,8 @@ class Core:
             if writer := self.routing.writer_of(stream):
                 pools[writer].vacate(stream)
         self._changed.update(dict.fromkeys(self.admission.out_of_grace(now_s)))
+        for stream in self._long_stalls.expired(now_s):
+            self.mark(stream, Stalled())
         self.routing.review(now_s)
         for role, pool in pools.items():
             if (holder := pool.must_yield(now_s)) and role is Role.REFINE and holder in self.second:
@@ -222,7 +262,7 @@ class Core:
         self._news[stream] = None
         is_held = self._admit(stream, now_s) is Admittance.WAIT or self.labelling.holds_back(stream)
         if stream.phase is not StreamPhase.REVISING:
-            self._answer(stream)
+            self._answer(stream, now_s)
         self.second.review(stream, now_s)
         due = None if is_held or stream.reader_is_behind or self.second.holds_back(stream) else stream.track.due()
         try:
@@ -251,7 +291,8 @@ class Core:
             self.mark(stream, Done())
         return verdict
 
-    def _answer(self, stream: StreamState) -> None:
+    def _answer(self, stream: StreamState, now_s: float) -> None:
+        self._writing.outwait(stream, now_s)
         notices = stream.track.notices(stream.turns)
         if notices and isinstance(notices[-1], Done):
             notices.pop()

@@ -63,6 +63,7 @@ class Update:
     tentative: list[Piece]
     language: str
     declined_from: int | None = None  # Another model must hear the audio from this sample on. The state is then spent.
+    hesitates: bool = False  # Whether the last sound so far was a filler, which the engine has taken out.
 
 
 class Threading(Enum):

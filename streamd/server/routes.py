@@ -19,6 +19,7 @@ from streamd.server import web
 from streamd.server.access import Access, Needs
 from streamd.server.adapter import Adapter
 from streamd.server.endpoints import AnyRoute, Guard, Http, RefusedError, Socket
+from streamd.server.protocols.deepgram import flux
 from streamd.server.protocols.deepgram import live as deepgram
 from streamd.server.protocols.deepgram import request as deepgram_request
 from streamd.server.protocols.deepgram.upload import deepgram_route
@@ -34,7 +35,7 @@ from streamd.server.transport.websocket import WebSocketLink
 from streamd.server.uploads.queue import Uploads
 from streamd.urls import STREAM_PATH
 
-_SOCKET_PATHS = (STREAM_PATH, deepgram_request.PATH, openai.PATH, sherpa.PATH)
+_SOCKET_PATHS = (STREAM_PATH, deepgram_request.PATH, flux.PATH, openai.PATH, sherpa.PATH)
 _EXPOSED_HEADERS = ("Allow", "Content-Disposition", "Retry-After", "WWW-Authenticate", "dg-error", "dg-request-id")
 
 
@@ -55,6 +56,7 @@ class App:
         routes: list[AnyRoute] = [
             Socket(STREAM_PATH, self._native),
             Socket(deepgram_request.PATH, partial(self._compatible, deepgram.live), refuse=deepgram_request.refusal),
+            Socket(flux.PATH, partial(self._compatible, flux.Flux), refuse=deepgram_request.refusal),
             Socket(openai.PATH, partial(self._compatible, openai.Realtime)),
             Socket(sherpa.PATH, partial(self._compatible, sherpa.Sherpa)),
             *openai_routes(uploads),
@@ -102,7 +104,9 @@ class App:
         """These protocols refuse before the upgrade."""
         adapter = protocol(query_of(request), request.headers)
         if self._service.started.is_set():
-            (await self._service.engine()).check(adapter.options)
+            driver = await self._service.engine()
+            await driver.prepare(adapter.options)
+            driver.check(adapter.options)
         link.accept()
         await self._service.serve(link, adapter)
 

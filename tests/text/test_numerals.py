@@ -82,8 +82,7 @@ def pieces(text):
 
 
 def written(text, language="en", **options):
-    rewriting = NumeralWriter(**options).write(pieces(text), [], language, closes=True)
-    return "".join(each.text for each in rewriting.stable).strip()
+    return "".join(each.text for each in NumeralWriter(**options).settle(pieces(text), language, closes=True)).strip()
 
 
 def word_by_word(text, **options):
@@ -91,10 +90,10 @@ def word_by_word(text, **options):
     writer, waiting, stable, shown, words = NumeralWriter(**options), [], "", [], pieces(text)
     for index, word in enumerate(words):
         waiting.append(word)
-        rewriting = writer.write(waiting, words[index + 1 : index + 3], "en", closes=index == len(words) - 1)
-        stable += "".join(each.text for each in rewriting.stable)
-        del waiting[: rewriting.stable[-1].end if rewriting.stable else 0]
-        shown.append(stable + "".join(each.text for each in rewriting.tentative))
+        forms = writer.settle(waiting, "en", closes=index == len(words) - 1)
+        stable += "".join(each.text for each in forms)
+        del waiting[: forms[-1].end if forms else 0]
+        shown.append(stable + "".join(each.text for each in writer.preview(waiting + words[index + 1 : index + 3], "en")))
     return stable.strip(), shown
 
 
@@ -160,8 +159,7 @@ def test_a_card_never_shows_while_it_is_said():
 
 
 def test_a_number_without_end_is_written_in_parts():
-    rewriting = NumeralWriter().write(pieces("seven " * 200), [], "en", closes=False)
-    assert rewriting.stable[-1].end > 100
+    assert NumeralWriter().settle(pieces("seven " * 200), "en", closes=False)[-1].end > 100
 
 
 def test_an_unknown_redaction_is_named():

@@ -35,4 +35,5 @@ def guided(settings: Settings) -> Settings:
     if len(terms) > MAX_TERMS:
         log.warning("only %d terms can be favoured, so the last %d are not", MAX_TERMS, len(terms) - MAX_TERMS)
     # Dictation has its own setting for fillers, so the engine passes them on.
-    return settings.model_copy(update={"prompt": prompt, "terms": checked_terms(terms[:MAX_TERMS]), "fillers": "keep"})
+    changes = {"prompt": prompt, "terms": checked_terms(terms[:MAX_TERMS]), "fillers": "keep"}
+    return settings.model_copy(update={**changes, "numerals": settings.dictation.numerals})

@@ -50,7 +50,7 @@ class SecondPass:
 
     def enter(self, stream: StreamState) -> None:
         if self._ensemble.readiness(Role.REFINE) is not Readiness.ABSENT:
-            self._revisers[stream] = Reviser(patient=not stream.is_live)
+            self._revisers[stream] = Reviser(patient=not stream.is_live, written=stream.written)
 
     def leave(self, stream: StreamState) -> None:
         self._checked.pop(stream, None)

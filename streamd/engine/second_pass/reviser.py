@@ -6,6 +6,7 @@ which speech goes on, so it punctuates with the words that follow in view. Posit
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import mode
 
@@ -54,9 +55,12 @@ class _Segment:
 
 
 class Reviser:
-    def __init__(self, *, patient: bool) -> None:
-        """A `patient` one gives nothing up, because its stream is a file that can wait."""
-        self._patient = patient
+    def __init__(self, *, patient: bool, written: Callable[[list[Piece], str], list[Piece]]) -> None:
+        """A `patient` one gives nothing up, because its stream is a file that can wait.
+
+        `written` gives a segment's words, in a language, the forms that the stream has asked for.
+        """
+        self._patient, self._written = patient, written
         self._backlog: deque[_Waiting] = deque()
         self._segments: deque[_Segment] = deque()
         self._words: list[Piece] = []  # The larger model has settled these, and no segment has taken them yet.
@@ -95,7 +99,8 @@ class Reviser:
         self._closes_at_s = now_s + _PAUSE_S if chunk.closes and not self._patient else math.inf
         for final in finals:
             self._bound_last()
-            self._segments.append(_Segment(final, place, round(final.end * SAMPLE_RATE) - place.offset, False))
+            until = max(round(final.end * SAMPLE_RATE), place.floor)  # A held segment may end before this span.
+            self._segments.append(_Segment(final, place, until - place.offset, False))
         if words_follow:
             self._bound_last()
         if chunk.closes:
@@ -185,15 +190,16 @@ class Reviser:
         # The first model may have timed the first word late, so audio that was given up just before it counts too.
         if max(round(final.start * SAMPLE_RATE) - _SEAM_SAMPLES, place.floor) - place.offset < self._whole_from:
             return Outcome.BEHIND, None
-        text = text_of(pieces)
+        language = mode(piece.language or final.language for piece in pieces) if pieces else final.language
+        text = text_of(pieces := self._written(pieces, language))
         if text == final.text:
             return Outcome.UNCHANGED, None
         # The times stay inside the segment, so that they are in order whichever segments are revised.
-        floor, end = max(place.floor, self._revised_until + place.offset), segment.until + place.offset
+        floor = min(place.floor, round(final.start * SAMPLE_RATE))
+        floor, end = max(floor, self._revised_until + place.offset), segment.until + place.offset
         words = words_of(placed(pieces, place.offset, floor, end))
         if not is_credible(words, final.words):
             return Outcome.REJECTED, None
-        language = mode(piece.language or final.language for piece in pieces)
         if final.language != language and not may_change_language(words, language, final):
             return Outcome.REJECTED, None
         revised = replace(final, text=text, start=words[0].start, end=words[-1].end, language=language, words=words)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from streamd.audio import SAMPLE_RATE
 from streamd.engine.stream.notices import Draft, ScoredFinal
+from streamd.engine.stream.numerals import Numerals
 from streamd.events import Final, Partial, Word
 from streamd.models.contract import Piece, Update
 from streamd.text.sentences import ends_clause, ends_sentence
@@ -73,41 +74,53 @@ class Captions:
         self._stable: list[Piece] = []
         self._shown: tuple[str, str] | None = None  # The last partial's text and stable text.
         self._last_end = 0
-        self._model = ""
+        self._model = self._language = ""
+        self._audio_end = 0
+        self.numerals: Numerals | None = None
 
     @property
     def has_words(self) -> bool:
         """Whether words have settled since the last final."""
-        return bool(self._stable)
+        return self._last_settled is not None
 
-    def apply(self, update: Update, place: Place, model: str, *, closes: bool) -> list[Partial | Final]:
-        """No segment has words of two models, so one that declines the rest of its audio ends the segment too."""
-        (offset, floor, end), self._model = place, model
-        events: list[Partial | Final] = []
-        self._last_end = max(self._last_end, floor)
-        for piece in placed(update.settled, offset, self._last_end, end):
-            if self._stable and speaker_of(piece) != speaker_of(self._stable[-1]):
-                events.append(self._close(update.language, end))
+    @property
+    def _last_settled(self) -> Piece | None:
+        pieces = (self.numerals and self.numerals.waiting) or self._stable
+        return pieces[-1] if pieces else None
+
+    def settle(self, update: Update, place: Place, model: str) -> list[Final]:
+        """No segment has words of two voices or models, so one that declines the rest of its audio ends it too."""
+        finals = self.close() if model != self._model and self.has_words else []
+        self._model, self._language, self._audio_end = model, update.language, place.end
+        self._last_end = max(self._last_end, place.floor)
+        for piece in placed(update.settled, place.offset, self._last_end, place.end):
+            if (last := self._last_settled) and speaker_of(piece) != speaker_of(last):
+                finals += self.close()
             self._last_end = piece.end_sample
-            self._stable.append(piece)
-            if self._is_full():
-                events.append(self._close(update.language, end))
-        if update.declined_from is not None:
-            if self._stable:
-                events.append(self._close(update.language, end))
-        elif closes:
-            if self._stable or self._shown:
-                events.append(self._close(update.language, end))
-        elif self._partials:
-            shown = (text_of([*self._stable, *update.tentative]), text_of(self._stable))
-            if shown != (self._shown or ("", "")):
-                self._shown = shown
-                if self._drafts:
-                    words = words_of([*self._stable, *placed(update.tentative, offset, self._last_end, end)])
-                    events.append(Draft(self._segment, *shown, seconds(end), words))
-                else:
-                    events.append(Partial(self._segment, *shown, seconds(end)))
-        return events
+            for written in self.numerals.settle([piece], closes=False) if self.numerals else [piece]:
+                self._stable.append(written)
+                if self._is_full():
+                    finals.append(self._cut())
+        return finals + (self.close() if update.declined_from is not None and self.has_words else [])
+
+    def show(self, tentative: list[Piece], place: Place) -> list[Partial]:
+        """A partial, if there is anything new."""
+        if not self._partials:
+            return []
+        pieces = list(placed(tentative, place.offset, max(self._last_end, place.floor), place.end))
+        pieces = [*self._stable, *(self.numerals.preview(pieces) if self.numerals else pieces)]
+        shown = (text_of(pieces), text_of(self._stable))
+        if shown == (self._shown or ("", "")):
+            return []
+        self._shown = shown
+        fields = (self._segment, *shown, seconds(place.end))
+        return [Draft(*fields, words_of(pieces)) if self._drafts else Partial(*fields)]
+
+    def close(self) -> list[Final]:
+        """A final, unless the segment has had neither words nor a partial."""
+        if self.numerals:
+            self._stable += self.numerals.settle([], closes=True)
+        return [self._cut()] if self._stable or self._shown else []
 
     def _is_full(self) -> bool:
         last = self._stable[-1]
@@ -117,10 +130,10 @@ class Captions:
         )
         return length >= MAX_SEGMENT_SAMPLES or bool(self._cut_at_phrases and at_phrase)
 
-    def _close(self, language: str, audio_end: int) -> Final:
+    def _cut(self) -> Final:
         words = words_of(self._stable)
-        start, end = (words[0].start, words[-1].end) if words else (seconds(self._last_end), seconds(audio_end))
-        fields = (self._segment, text_of(self._stable), start, end, language, words)
+        start, end = (words[0].start, words[-1].end) if words else (seconds(self._last_end), seconds(self._audio_end))
+        fields = (self._segment, text_of(self._stable), start, end, self._language, words)
         doubts = [piece.no_speech_probability for piece in self._stable if piece.no_speech_probability is not None]
         final = ScoredFinal(*fields, fmean(doubts)) if self._drafts and doubts else Final(*fields)
         final = replace(final, model=self._model, speaker=words[0].speaker if words else None)

@@ -20,7 +20,7 @@ class FillerDropper:
     def __init__(self) -> None:
         self._held: list[Piece] = []
         self._owes_capital = False
-        self._writes_small_letters = False
+        self._writes_small_letters = self._hesitates = False
 
     def apply(self, update: Update, guidance: Guidance, *, closes: bool) -> Update:
         if guidance.fillers == "keep":
@@ -34,7 +34,9 @@ class FillerDropper:
         self._held = pieces[count:settled]
         stable, self._owes_capital = _without(pieces[:count], sounds[:count], self._owes_capital)
         tentative, _ = _without(pieces[count:], sounds[count:], self._owes_capital)
-        return replace(update, settled=stable, tentative=tentative)
+        hesitates = bool(sounds[-1]) if sounds else self._hesitates
+        self._hesitates = hesitates and not closes and not update.tentative
+        return replace(update, settled=stable, tentative=tentative, hesitates=hesitates)
 
     def _sounds(self, pieces: Sequence[Piece], language: str, terms: Sequence[str]) -> list[re.Match[str] | None]:
         """For each filler, its sound and the mark after it."""

@@ -116,7 +116,7 @@ class Handle(Stream):
 
         def end_segment() -> None:
             if self._state.received_samples == position:
-                self._core.mark(self._state, None)
+                self._core.stall(self._state, time.monotonic())
                 self._wake(0)
 
         self._ask_about_stall(end_segment)

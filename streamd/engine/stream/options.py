@@ -10,6 +10,10 @@ from streamd.config import MAX_PROMPT_CHARACTERS, Fillers, Settings, checked_ter
 from streamd.errors import SettingsError
 from streamd.models.contract import Guidance
 from streamd.models.speakers.clustering import MAX_SPEAKERS
+from streamd.models.turns.judge import TurnPolicy
+from streamd.text.numerals.cardinals import LANGUAGES
+from streamd.text.numerals.redaction import Redaction
+from streamd.text.scripts import primary_tag
 
 
 class Passes(Enum):
@@ -48,8 +52,9 @@ class StreamOptions:
     known_voices: Sequence[Floats] = field(default=(), compare=False, repr=False)  # Audio of the first labels' voices.
     relabels: bool = False  # Whether it gets `Speakers` events even though it gets no revisions.
     numerals: bool | None = None
-    redact: frozenset[Literal["pci", "ssn", "numbers"]] = frozenset()
+    redact: frozenset[Redaction] = frozenset()
     turns: bool = False  # Whether it gets `Turn` events.
+    turn_policy: TurnPolicy = field(default_factory=TurnPolicy)
 
     @property
     def gets_better_labels(self) -> bool:
@@ -67,4 +72,7 @@ class StreamOptions:
             raise SettingsError(f"the prompt is longer than {MAX_PROMPT_CHARACTERS} characters; shorten it")
         terms = settings.terms if self.terms is None else checked_terms(self.terms)
         translate = settings.translate if self.translate is None else self.translate
-        return Guidance(self.language or settings.language, prompt, terms, translate, self.fillers or settings.fillers)
+        language = self.language or settings.language
+        if self.redact and not translate and primary_tag(language) not in ("auto", *LANGUAGES):
+            raise SettingsError(f"redact cannot read the numbers of {language[:40]!r}; it has {' '.join(sorted(LANGUAGES))}")
+        return Guidance(language, prompt, terms, translate, self.fillers or settings.fillers)

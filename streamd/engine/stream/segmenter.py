@@ -21,6 +21,7 @@ class Span:
     end: int
     onset: int  # Where the speech itself begins.
     closed: bool = False
+    quiet_from: int = 0  # Where the speech itself ends, so far.
 
 
 class Segmenter:
@@ -77,6 +78,7 @@ class Segmenter:
         if self.is_open:
             self.spans[-1].end = end
             self._quiet_samples = 0 if probability >= _CONTINUES else self._quiet_samples + BLOCK_SAMPLES
+            self.spans[-1].quiet_from = end - self._quiet_samples
             if self.could_close_within(0):
                 self.close(end)
 

@@ -1,5 +1,6 @@
 """One stream's audio on its way to a model. It has no I/O, threads or clock."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,6 +39,14 @@ class Suspended(Done):
     """Ends a stream whose client will send the open segment's audio again, so that segment gets no final."""
 
 
+@dataclass(frozen=True, slots=True)
+class Stalled:
+    """A mark that only the engine sees. The audio has stopped for longer than a segment or a turn can be held open."""
+
+
+Reply = Flushed | Done | Stalled
+
+
 class Need(Enum):
     """Why a track wants the voice detector."""
 
@@ -64,12 +73,13 @@ class Track:
         self.readers: list[Callable[[], int]] = [lambda: segmenter.position, lambda: segmenter.needed_from]
         self._update_samples = update_samples
         # A mark is where a segment must close. It waits for the voice detector, and then its reply waits for the model.
-        self._marks: deque[tuple[int, Flushed | Done | None]] = deque()
-        self._replies: deque[tuple[int, Flushed | Done]] = deque()
+        self._marks: deque[tuple[int, Reply | None]] = deque()
+        self._replies: deque[tuple[int, Reply]] = deque()
         self._taken = 0  # The end of the last chunk.
         self.heard_samples = 0  # How much of the audio before that was given to the model.
         self._span_start: int | None = None  # The start of the span that the model is in the middle of.
         self._suspended: Span | None = None
+        self.alarm = math.inf  # Something happens if it is still quiet at this sample.
 
     @property
     def gives_partials(self) -> bool:
@@ -118,6 +128,21 @@ class Track:
         return self.step_start if self._span_start is None else self._span_start
 
     @property
+    def quiet_from(self) -> int:
+        """Where the speech ends in the span that the next step is in."""
+        return self._segmenter.spans[0].quiet_from
+
+    def quiet_until(self) -> tuple[int, Reply | None]:
+        """How far the quiet after the decoded speech is known to last, and the reply that is due there, if any."""
+        spans = self._segmenter.spans
+        return self._replies[0] if self._reply_is_due else (spans[0].onset if spans else self._segmenter.position, None)
+
+    @property
+    def _reply_is_due(self) -> bool:
+        spans = self._segmenter.spans
+        return bool(self._replies) and not (spans and spans[0].closed and spans[0].end <= self._replies[0][0])
+
+    @property
     def waiting_samples(self) -> int:
         """Speech that the model has not decoded."""
         return sum(span.end - span.start for span in self._segmenter.spans)
@@ -136,7 +161,7 @@ class Track:
         """Give the audio's memory back. Only positions may be used after this."""
         self._audio.release()
 
-    def set_pause(self, silence_samples: int) -> None:
+    def set_pause(self, silence_samples: int | None) -> None:
         self._segmenter.silence_samples = silence_samples
 
     def hurry(self, silence_samples: int | None) -> None:
@@ -152,7 +177,7 @@ class Track:
             return self._audio.end
         return max(self._span_start, self._taken - MAX_DECLINED_SAMPLES)
 
-    def mark(self, reply: Flushed | Done | None) -> None:
+    def mark(self, reply: Reply | None) -> None:
         """Close the open segment at the end of the audio so far, then give `reply`."""
         self._marks.append((self._audio.end, reply))
         self._pass_marks()
@@ -174,9 +199,10 @@ class Track:
             due += turns.quiet_until(seconds(spans[0].onset))
         if turns:
             due += edges
-        while self._replies and not (spans and spans[0].closed and spans[0].end <= self._replies[0][0]):
-            due.append(self._replies.popleft()[1])
-            if isinstance(due[-1], Done):
+        while self._reply_is_due:
+            if not isinstance(reply := self._replies.popleft()[1], Stalled):
+                due.append(reply)
+            if isinstance(reply, Done):
                 return due
         if turns and not spans:
             due += turns.quiet_until(seconds(self._segmenter.position))
@@ -194,6 +220,8 @@ class Track:
         if not blocks:
             return Need.NONE
         if self._marks or segmenter.could_close_within(blocks):
+            return Need.STEP
+        if not segmenter.is_open and segmenter.position < self.alarm <= segmenter.position + blocks * BLOCK_SAMPLES:
             return Need.STEP
         if segmenter.is_open and self._passes_update(segmenter.position, segmenter.position + blocks * BLOCK_SAMPLES):
             return Need.STEP

@@ -30,6 +30,7 @@ RETRY_S = 5
 
 _WORD_MARGIN_S = 0.5  # A final's times may miss the edges of its speech by this much.
 _LOST_S = 1.0  # Less speech than this outside every final is a wrong word, not lost audio.
+_ONSET_FRAMES = 3  # The server may end a turn this far into the next speech, before it has noticed that.
 _WORD_S = 0.25  # A voiced sound that is shorter than this, and that no final accounts for, is a click or a breath.
 
 
@@ -57,6 +58,7 @@ class Call:
         self.due_s = np.maximum.accumulate(due_s + random.uniform(0, plan.jitter_s, script.frames))
         self.speech_s = array("d")  # Each voiced frame in turn waited this long for the first result that covers it.
         self.partial_s, self.final_s = array("d"), array("d")
+        self.turn_s = array("d")  # From the last speech of each turn to the news of its end.
         self.gaps_s = 0.0
         self.models: Counter[str] = Counter()  # The finals that each has written.
         self._spans: list[tuple[float, float, int]] = []  # A final's start and end, and the voiced frames covered then.
@@ -134,6 +136,8 @@ class Call:
             self.gaps_s += result.end_s - result.start_s
         elif result.kind == "revision":
             self._take_revision(at_s, result)
+        elif result.kind == "turn":
+            self._take_turn(at_s, result)
         elif result.kind == "final":
             self._take_final(at_s, result)
         else:
@@ -164,6 +168,13 @@ class Call:
         final_at_s, _ = self.finals[revision.segment]
         self.finals[revision.segment] = (final_at_s, revision.text)
         self.revision_s.append((final_at_s, at_s - final_at_s))
+
+    def _take_turn(self, at_s: float, turn: Result) -> None:
+        """The end of the audio ends a turn too, but that is no judgement."""
+        last_frame, voiced = self._last_frame(turn), self.script.voiced
+        spoken = np.searchsorted(voiced, last_frame - _ONSET_FRAMES, "right")
+        if spoken and last_frame < self.script.frames - 1:
+            self.turn_s.append(at_s - self.due_s[voiced[spoken - 1]])
 
     def _cover(self, at_s: float, last_frame: int) -> None:
         voiced = self.script.voiced

@@ -10,7 +10,7 @@ from streamd.urls import STREAM_PATH
 class Result(NamedTuple):
     """A server's message. It speaks of the audio from `start_s` to `end_s`."""
 
-    kind: Literal["partial", "final", "revision", "gap", "done", "refused", "error"]
+    kind: Literal["partial", "final", "revision", "turn", "gap", "done", "refused", "error"]
     text: str = ""
     stable: str = ""
     start_s: float = 0
@@ -27,6 +27,7 @@ class Dialect:
     scheme: str = "Bearer"
     parameters: Mapping[str, object] = field(default_factory=dict)
     has_revisions: bool = False
+    has_turns: bool = False
     term_parameter: str = "term"
 
 
@@ -37,6 +38,8 @@ def _read_streamd(message: Any) -> Iterator[Result]:
         case "final" | "revision":
             span = (message["start"], message["end"])
             yield Result(message["type"], message["text"], "", *span, message["segment"], message.get("model"))
+        case "turn" if message["state"] == "ended":
+            yield Result("turn", end_s=message["audio_end"])
         case "gap":
             yield Result("gap", start_s=message["start"], end_s=message["end"])
         case "error":
@@ -61,7 +64,7 @@ def _read_deepgram(message: Any) -> Iterator[Result]:
 
 _DEEPGRAM = {"encoding": "linear16", "sample_rate": 16_000, "channels": 1, "interim_results": "true"}
 DIALECTS = {
-    "streamd": Dialect(STREAM_PATH, '{"type": "end"}', _read_streamd, has_revisions=True),
+    "streamd": Dialect(STREAM_PATH, '{"type": "end"}', _read_streamd, has_revisions=True, has_turns=True),
     "deepgram": Dialect(
         "/v1/listen", '{"type": "CloseStream"}', _read_deepgram, "Token", _DEEPGRAM, term_parameter="keyterm"
     ),

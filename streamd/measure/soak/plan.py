@@ -20,6 +20,7 @@ class Plan:
     drain_s: float = 40  # A server may take this long to finish after the last audio.
     seed: int = 0
     revisions: bool = False  # Whether the streams ask for a second pass.
+    turns: bool = False  # Whether they ask for the ends of turns.
     uploads: int = 0  # These further clients upload one recording after another.
     upload_s: float = 60  # This is the length of each upload.
 

@@ -16,6 +16,7 @@ _DELAYS = {
     "word_shown": "word shown",
     "word_fixed": "word fixed",
     "final": "final",
+    "turn": "speech to end of turn",
 }
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem; color: #1b2230 }

@@ -66,6 +66,8 @@ class Soak:
                 await await_second_pass(target)
                 plan = replace(plan, revisions=True, drain_s=_REVISION_DRAIN_S)
                 target = replace(target, url=socket_url(target.url, parameters={"revisions": "true"}))
+            if plan.turns:
+                target = replace(target, url=socket_url(target.url, parameters={"turns": "true"}))
             with self.progress(plan) as show:
                 run = await run_plan(target, self.clips, plan, show)
         figures = summarise(run)

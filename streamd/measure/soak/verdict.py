@@ -86,6 +86,7 @@ def summarise(run: Run) -> Figures:
             "word_shown": scores.pop("shown_s"),
             "word_fixed": scores.pop("fixed_s"),
             "final": percentiles(np.concatenate([call.final_s for call in calls])),
+            "turn": percentiles(np.concatenate([call.turn_s for call in calls])),
         },
         "drift": trends.drift(np.concatenate(sent_s), delays_s, duration_s, percentile=95),
         **scores,

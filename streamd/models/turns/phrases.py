@@ -37,4 +37,4 @@ def is_unfinished(words: Sequence[str], language: str) -> bool:
         return True
     if language == "en" and plain in _LAST_IN_QUESTIONS and "?" not in last.closing:
         return True
-    return NumeralWriter().write(words[-LAST_WORDS:], [], language, closes=False).is_unfinished
+    return NumeralWriter().could_go_on(words[-LAST_WORDS:], language)

@@ -1,7 +1,7 @@
 """Rewrites words as they arrive. However they are cut into pieces, the result is the same."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from streamd.text.languages import UNDETERMINED
@@ -46,56 +46,65 @@ class Written(NamedTuple):
     text: str
 
 
-class Rewriting(NamedTuple):
-    stable: list[Written]  # No later word can change these.
-    tentative: list[Written]
-    is_unfinished: bool  # Whether the words end in a number or a code that could go on after a pause.
-
-
 class NumeralWriter:
     """One text's writer. Words keep their leading space. Without `numerals`, it changes only what it hides."""
 
     def __init__(self, *, numerals: bool = True, redact: Collection[Redaction] = ()) -> None:
-        self._numerals, self._redact = numerals, redact
+        self.numerals, self.redact = numerals, redact
         self._earlier: deque[str] = deque(maxlen=CONTEXT_WORDS)
         self._opens_segment = True
 
-    def write(self, words: Sequence[str], tentative: Sequence[str], language: str, *, closes: bool) -> Rewriting:
-        """`words` are settled, and those of them that do not become stable must be given again.
+    def settle(self, words: Sequence[str], language: str, *, closes: bool) -> list[Written]:
+        """The forms that no later word can change. The words after those must be given again.
 
-        With `closes`, the segment ends after them.
+        With `closes`, the segment ends after `words`.
         """
-        language = "en" if language in ("auto", UNDETERMINED) else primary_tag(language)
         stable: list[Written] = []
-        reading, first = Reading(words, self._earlier, language, opens_segment=self._opens_segment), 0
+        reading, first = self._reading(words, language), 0
         while first < len(words):
             form = _form(reading, first)
-            is_hidden = is_secret(reading, form, self._redact)
+            is_hidden = is_secret(reading, form, self.redact)
             if reading.wants_more and not closes:
                 break
             stable += self._written(reading, words, first, form, is_hidden=is_hidden)
             self._earlier.append(reading.wrote(_with_marks(reading, first, form, HIDDEN if is_hidden else form.text)))
             first = form.end
         self._opens_segment = closes or reading.opens_segment
+        return stable
 
-        rest, shown, is_unfinished = [*words, *tentative], [], False
-        reading = Reading(rest, self._earlier, language, opens_segment=self._opens_segment)
-        while first < len(rest):
-            form = _form(reading, first)
-            # Nobody can tell yet what an open number will turn out to be.
-            is_hidden = bool(self._redact and count_digits(form.text))
-            shown += self._written(reading, rest, first, form, is_hidden=is_hidden)
-            is_unfinished = _could_go_on(form)
-            reading.wrote(_with_marks(reading, first, form, form.text))
-            first = form.end
-        return Rewriting(stable, shown, is_unfinished)
+    def preview(self, words: Sequence[str], language: str) -> list[Written]:
+        """The words after the settled forms. Nobody can tell yet what a number here will become, so all are hidden."""
+        shown: list[Written] = []
+        reading = self._reading(words, language)
+        for first, form in _forms(reading, len(words)):
+            shown += self._written(reading, words, first, form, is_hidden=bool(self.redact and count_digits(form.text)))
+        return shown
+
+    def could_go_on(self, words: Sequence[str], language: str) -> bool:
+        """Whether the words after the settled forms end in a number, a code or an address that may not be whole."""
+        forms = [form for _, form in _forms(self._reading(words, language), len(words))]
+        if not forms or forms[-1].kind is FormKind.WHOLE:
+            return bool(forms) and forms[-1].text.lower() in _LEADING_ON
+        return count_digits(forms[-1].text) != _CARD_DIGITS
+
+    def _reading(self, words: Sequence[str], language: str) -> Reading:
+        language = "en" if language in ("auto", UNDETERMINED) else primary_tag(language)
+        return Reading(words, self._earlier, language, opens_segment=self._opens_segment)
 
     def _written(
         self, reading: Reading, words: Sequence[str], first: int, form: Form, *, is_hidden: bool
     ) -> list[Written]:
-        if is_hidden or self._numerals:
+        if is_hidden or self.numerals:
             return [Written(first, form.end, _with_marks(reading, first, form, HIDDEN if is_hidden else form.text))]
         return [Written(index, index + 1, words[index]) for index in range(first, form.end)]
+
+
+def _forms(reading: Reading, count: int) -> Iterator[tuple[int, Form]]:
+    first = 0
+    while first < count:
+        yield first, (form := _form(reading, first))
+        reading.wrote(_with_marks(reading, first, form, form.text))
+        first = form.end
 
 
 def _form(reading: Reading, first: int) -> Form:
@@ -108,9 +117,3 @@ def _with_marks(reading: Reading, first: int, form: Form, text: str) -> str:
     if form.end > first + 1 and any(")" in reading[index].closing for index in range(first, form.end - 1)):
         opening = opening.replace("(", "")  # An area code's brackets go together.
     return opening + text + (reading[form.end - 1].closing if form.closing is None else form.closing)
-
-
-def _could_go_on(form: Form) -> bool:
-    if form.kind is FormKind.WHOLE:
-        return form.text.lower() in _LEADING_ON
-    return count_digits(form.text) != _CARD_DIGITS

@@ -16,7 +16,7 @@ from starlette.datastructures import Headers
 from websockets import CloseCode
 
 from streamd.engine.stream.intake import Declared
-from streamd.engine.stream.notices import Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
+from streamd.engine.stream.notices import EndCause, JudgedTurn, Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
 from streamd.errors import CapacityError, ModelError, ProtocolError, SettingsError, ShutdownError, StreamdError
 from streamd.events import Final, Flushed, Partial
 from streamd.server.adapter import SHORTEST_PAUSE_MS, Adapter, Farewell, Message, close_code
@@ -73,7 +73,7 @@ class Realtime(Adapter):
         self.options = replace(self.options, pause_ms=self._session.pause_ms, turn_gap_ms=0)
         self._item: _ConversationItem | None = None  # The words that are being decoded go into this.
         # Speech is announced as soon as it is detected, which may be several turns ahead of the decoding. Each speech
-        # has an entry until it is decoded, which is None if the client was ending turns itself.
+        # has an entry until it is decoded, which is None unless a timer was ending turns.
         self._announced: deque[_ConversationItem | None] = deque()
         self._decoded: _ConversationItem | None = None  # This is the entry that left last.
         self._stopped_s = 0.0
@@ -125,6 +125,7 @@ class Realtime(Adapter):
 
     async def _update(self, session: RealtimeSession) -> None:
         options = replace(self.options, language=session.language, prompt=session.prompt, terms=session.terms)
+        options = replace(options, turns=session.is_semantic, turn_policy=session.turn_policy)
         if options != self.options:
             self.handle.retune(options)
             self.options = options
@@ -148,6 +149,8 @@ class Realtime(Adapter):
         elif isinstance(notice, SpeechEnded):
             yield from self._enter()
             self._decoded = self._announced.popleft()
+        elif isinstance(notice, JudgedTurn):
+            yield from self._judged(notice)
         elif isinstance(notice, TurnEnded) and self._decoded:
             yield from self._commit(notice.at)
         elif isinstance(notice, Flushed):
@@ -160,10 +163,23 @@ class Realtime(Adapter):
 
     def _start(self, at_s: float) -> Iterator[str]:
         item = None
-        if self._session.turns:
-            item = _ConversationItem(max(self._turn_start_s, self._stopped_s, at_s - _PREFIX_S), speaking=True)
-            yield _event("input_audio_buffer.speech_started", item_id=item.id, audio_start_ms=int(1000 * item.start_s))
+        if self._session.turns and not self._session.is_semantic:
+            item = _ConversationItem(max(self._turn_start_s, self._stopped_s, at_s - _PREFIX_S))
+            yield self._announce(item)
         self._announced.append(item)
+
+    def _announce(self, item: _ConversationItem) -> str:
+        item.speaking = True
+        return _event("input_audio_buffer.speech_started", item_id=item.id, audio_start_ms=int(1000 * item.start_s))
+
+    def _judged(self, turn: JudgedTurn) -> Iterator[str]:
+        """A turn starts with its first word, so a noise starts none. What a flush ends is committed or cleared there."""
+        if turn.state == "started" and self._session.is_semantic and not any(self._announced):
+            self._item = self._item or _ConversationItem(max(self._turn_start_s, turn.start - _PREFIX_S))
+            if not self._item.speaking:
+                yield self._announce(self._item)
+        elif turn.cause in (EndCause.JUDGED, EndCause.TIMEOUT) and self._item:
+            yield from self._commit(turn.audio_end)
 
     def _stop(self, at_s: float) -> Iterator[str]:
         self._stopped_s = at_s

@@ -7,13 +7,19 @@ from pydantic import BaseModel, Field, ValidationError
 
 from streamd.audio.pcm import AudioFormat
 from streamd.errors import SettingsError
+from streamd.models.turns.judge import TurnPolicy
 
 _FORMATS = {
     "audio/pcm": ("pcm16", AudioFormat(24_000)),
     "audio/pcmu": ("g711_ulaw", AudioFormat(8_000, "mulaw")),
     "audio/pcma": ("g711_alaw", AudioFormat(8_000, "alaw")),
 }
-_EAGERNESS_MS = {"low": 1_500, "medium": 800, "auto": 800, "high": 500}
+_EAGERNESS = {
+    "low": TurnPolicy(0.85, timeout_s=8),
+    "medium": TurnPolicy(timeout_s=4),
+    "auto": TurnPolicy(timeout_s=4),
+    "high": TurnPolicy(0.55, timeout_s=2),
+}
 
 
 class Format(BaseModel):
@@ -88,9 +94,16 @@ class RealtimeSession:
         return tuple(map(_encodable, self.transcription.keywords or ())) or None
 
     @property
+    def is_semantic(self) -> bool:
+        """Whether the engine judges the ends of turns, and not a timer or the client."""
+        return self.turns is not None and self.turns.type == "semantic_vad"
+
+    @property
+    def turn_policy(self) -> TurnPolicy:
+        return _EAGERNESS[(self.turns and self.turns.eagerness) or "auto"]
+
+    @property
     def pause_ms(self) -> int:
-        if self.turns and self.turns.type == "semantic_vad":
-            return _EAGERNESS_MS[self.turns.eagerness or "auto"]
         return 500 if not self.turns or self.turns.silence_duration_ms is None else self.turns.silence_duration_ms
 
     def updated(self, session: object) -> "RealtimeSession":
