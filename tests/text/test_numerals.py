@@ -49,6 +49,7 @@ FORMS = {
     "at 3.05 p.m. Then we left.": "at 3:05 PM. Then we left.",
     "Is nine oh five a.m.?": "Is 9:05 AM?",
     "Come at ten fifteen.": "Come at 10:15.",
+    "THE CODE IS FOUR TWO": "THE CODE IS 42",
     "Smith, S-M-I-T-H.": "Smith, SMITH.",
     "M, I, double L, E, R. I said.": "MILLER. I said.",
     "The code is B as in boy, X, four, two.": "The code is BX42.",

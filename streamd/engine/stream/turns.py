@@ -30,7 +30,7 @@ class TurnTracker:
         self._words: deque[str] = deque(maxlen=LAST_WORDS)  # As the model wrote them, with nothing hidden.
         self._has_spoken = False  # Whether words or a filler have come since the last pause.
         self._ending: Ending | None = None  # It is set during a pause.
-        self._quiet_from_s = self._spoke_until_s = 0.0
+        self._quiet_from_s = self._spoke_until_s = self._ended_s = 0.0
         self._is_eager = False
 
     def hear(self, update: Update) -> None:
@@ -44,7 +44,7 @@ class TurnTracker:
         for event in events:
             if self._start_s is None and event.text and self.policy:
                 words = event.words if isinstance(event, Draft | Final) else ()
-                self._start_s = words[0].start if words else seconds(speech_from)
+                self._start_s = words[0].start if words else max(seconds(speech_from), self._ended_s)
                 yield self._turn("started", event.text, event.end if isinstance(event, Final) else event.audio_end)
             yield event
             if isinstance(event, Final) and self._start_s is not None:
@@ -93,7 +93,7 @@ class TurnTracker:
     def end(self, at_s: float, cause: EndCause) -> Iterator[Turn]:
         if self._start_s is not None:
             yield self._turn("ended", joined(self._texts), at_s, cause)
-            self._number += 1
+            self._number, self._ended_s = self._number + 1, at_s
         self._start_s, self._texts, self._ending, self._is_eager = None, [], None, False
         self._words.clear()
 

@@ -8,6 +8,9 @@ from typing import NamedTuple
 MAX_FORM_WORDS = 64
 """A longer number or code is written in parts, so that the words which wait for it are bounded."""
 
+CONTEXT_WORDS = 10
+"""No rule looks further back."""
+
 _PARTS = re.compile(r"([\s\"'“‘«(¿¡]*)(.*?)([.,;:?!…\"'”’»)。，、？！-]*)", re.DOTALL)
 
 
@@ -73,6 +76,11 @@ class Reading:
 
     def follows(self, cues: Collection[str], within: int) -> bool:
         return any(token.plain in cues for token in self._written[-within:])
+
+    @property
+    def has_small_letters(self) -> bool:
+        """Some models write nothing but capitals."""
+        return any(token.core != token.core.upper() for token in self._written[-CONTEXT_WORDS:])
 
     def wrote(self, word: str) -> str:
         self._written.append(Token.of(word))

@@ -5,12 +5,11 @@ from typing import Literal, cast, get_args
 
 from streamd.errors import SettingsError
 from streamd.text.numerals.digits import EXPIRY_CUES
-from streamd.text.numerals.reading import Form, FormKind, Reading, Token
+from streamd.text.numerals.reading import CONTEXT_WORDS, Form, FormKind, Reading, Token
 
 Redaction = Literal["pci", "ssn", "numbers"]
 
 HIDDEN = "[REDACTED]"
-CONTEXT_WORDS = 10
 
 _CUES = {
     "pci": EXPIRY_CUES | {"card", "visa", "mastercard", "amex", "cvv", "cvc", "security", "pin"},

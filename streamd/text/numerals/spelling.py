@@ -41,7 +41,7 @@ def _sign(words: Reading, first: int, *, is_cued: bool) -> _Sign | None:
         return _Sign(first, first + 2, letter.upper() * REPEATS[token.plain])
     if digits := group(words, first):
         return None if words.after(digits.end - 1).plain in UNITS else _Sign(first, digits.end, digits.figures)
-    if _SPELLED.fullmatch(token.core) or (is_cued and _CAPITALS.fullmatch(token.core)):
+    if _SPELLED.fullmatch(token.core) or (is_cued and words.has_small_letters and _CAPITALS.fullmatch(token.core)):
         return _Sign(first, first + 1, re.sub(r"\W", "", token.core).upper())
     return None
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from streamd.text.languages import UNDETERMINED
 from streamd.text.numerals import calendar, quantities, spelling
 from streamd.text.numerals.digits import REPEATS, digit_string
-from streamd.text.numerals.reading import Form, FormKind, Reading
-from streamd.text.numerals.redaction import CONTEXT_WORDS, HIDDEN, Redaction, count_digits, is_secret
+from streamd.text.numerals.reading import CONTEXT_WORDS, Form, FormKind, Reading
+from streamd.text.numerals.redaction import HIDDEN, Redaction, count_digits, is_secret
 from streamd.text.scripts import primary_tag
 
 _CARD_DIGITS = 16
