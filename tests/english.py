@@ -23,7 +23,9 @@ def said(*parts):
 
 def in_english(update, style=str):
     english = {f" {tones}": f" {style(word)}" for word, tones in _SPELLINGS.items()}
-    settled, tentative = ([replace(p, text=english[p.text]) for p in each] for each in (update.settled, update.tentative))
+    settled, tentative = (
+        [replace(p, text=english[p.text]) for p in each] for each in (update.settled, update.tentative)
+    )
     return replace(update, settled=settled, tentative=tentative)
 
 

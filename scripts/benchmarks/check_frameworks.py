@@ -1,4 +1,4 @@
-"""Send a recording to streamd through LiveKit's and Pipecat's own plugins.
+"""Send a recording to streamd through LiveKit's and Pipecat's own plugins, and Deepgram's SDK.
 
 python scripts/benchmarks/check_frameworks.py http://127.0.0.1:8765 speech.wav [--streamd PROGRAM]
 
@@ -22,18 +22,27 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
+from deepgram import AsyncDeepgramClient, DeepgramClientEnvironment
 from livekit import rtc
 from livekit.agents.stt import SpeechEventType
 from livekit.agents.utils import http_context
 from livekit.plugins import deepgram, openai
 from loguru import logger
-from pipecat.frames.frames import InputAudioRawFrame, InterimTranscriptionFrame, TranscriptionFrame
+from pipecat.frames.frames import (
+    InputAudioRawFrame,
+    InterimTranscriptionFrame,
+    ProposedUserStartedSpeakingFrame,
+    ProposedUserStoppedSpeakingFrame,
+    TranscriptionFrame,
+)
+from pipecat.services.deepgram.flux.stt import DeepgramFluxSTTService
 from pipecat.services.deepgram.stt import DeepgramSTTService
 from pipecat.tests.utils import SleepFrame, run_test
 
 ROOT = Path(__file__).resolve().parents[2]
 FRAME_S = 0.05
 LIMIT_S = 300
+TURN_S = 3
 
 
 @dataclass
@@ -42,6 +51,15 @@ class Trial:
     frames: list[bytes]
     rate: int
     program: str
+
+    @property
+    def socket_url(self) -> str:
+        return self.url.replace("http", "ws", 1)
+
+    @property
+    def twice(self) -> list[bytes]:
+        """The speech twice, each time with enough silence after it to end any turn."""
+        return [*self.frames, *[bytes(len(self.frames[0]))] * round(TURN_S / FRAME_S)] * 2
 
     def for_livekit(self, frame: bytes) -> rtc.AudioFrame:
         return rtc.AudioFrame(frame, self.rate, 1, len(frame) // 2)
@@ -168,7 +186,70 @@ async def livekit_openai_across_a_shutdown(trial: Trial) -> list[str]:
                 await stream.aclose()
 
 
+def require_turns(edges: list[str]) -> None:
+    count = len(edges) // 3
+    require(count >= 2 and edges == ["start", "text", "end"] * count, f"the turns went {edges}")
+
+
+async def sdk_flux(trial: Trial) -> list[str]:
+    places = dict.fromkeys(("production", "agent", "agent_rest"), trial.socket_url)
+    client = AsyncDeepgramClient(api_key="any", environment=DeepgramClientEnvironment(base=trial.url, **places))
+    options = {"model": "flux-general-en", "encoding": "linear16", "sample_rate": str(trial.rate)}
+
+    async def send() -> None:
+        for frame in trial.twice:
+            await connection.send_media(frame)
+            await asyncio.sleep(FRAME_S)
+        await connection.send_close_stream()
+
+    async with client.listen.v2.connect(**options) as connection:
+        sending = asyncio.create_task(send())
+        infos = [message async for message in connection if message.type == "TurnInfo"]
+        await sending
+    names = {"StartOfTurn": ["start"], "EndOfTurn": ["text", "end"]}
+    require_turns([name for info in infos for name in names.get(info.event, [])])
+    return [info.transcript for info in infos if info.event == "EndOfTurn"]
+
+
+async def livekit_flux(trial: Trial) -> list[str]:
+    async def send() -> None:
+        for frame in trial.twice:
+            stream.push_frame(trial.for_livekit(frame))
+            await asyncio.sleep(FRAME_S)
+        stream.end_input()
+
+    async with aiohttp.ClientSession() as session:
+        url = f"{trial.socket_url}/v2/listen"
+        stream = deepgram.STTv2(api_key="any", base_url=url, http_session=session, eager_eot_threshold=0.4).stream()
+        sending = asyncio.create_task(send())
+        events = [event async for event in stream]
+        await sending
+    kinds = SpeechEventType
+    names = {kinds.START_OF_SPEECH: "start", kinds.FINAL_TRANSCRIPT: "text", kinds.END_OF_SPEECH: "end"}
+    require_turns([names[event.type] for event in events if event.type in names])
+    require(any(event.type == kinds.PREFLIGHT_TRANSCRIPT for event in events), "no eager end of a turn")
+    return [event.alternatives[0].text for event in events if event.type == kinds.FINAL_TRANSCRIPT]
+
+
+async def pipecat_flux(trial: Trial) -> list[str]:
+    script = [SleepFrame(1)]
+    for frame in trial.twice:
+        script += [InputAudioRawFrame(frame, trial.rate, 1), SleepFrame(FRAME_S)]
+    service = DeepgramFluxSTTService(api_key="any", url=f"{trial.socket_url}/v2/listen", sample_rate=trial.rate)
+    received, _ = await run_test(service, frames_to_send=[*script, SleepFrame(1)])
+    names = {
+        ProposedUserStartedSpeakingFrame: "start",
+        TranscriptionFrame: "text",
+        ProposedUserStoppedSpeakingFrame: "end",
+    }
+    require_turns([names[type(frame)] for frame in received if type(frame) in names])
+    return [frame.text for frame in received if type(frame) is TranscriptionFrame]
+
+
 CHECKS = (
+    sdk_flux,
+    livekit_flux,
+    pipecat_flux,
     livekit_deepgram,
     livekit_uploads,
     livekit_openai_across_a_shutdown,
@@ -183,6 +264,7 @@ def main() -> None:
     parser.add_argument("url")
     parser.add_argument("recording")
     parser.add_argument("--streamd", default=shutil.which("streamd") or str(ROOT / ".venv" / "bin" / "streamd"))
+    parser.add_argument("--only", default="", help="run the checks whose names hold this, such as flux")
     arguments = parser.parse_args()
     logger.remove()
     logging.disable(logging.CRITICAL)
@@ -190,7 +272,7 @@ def main() -> None:
         rate = file.getframerate()
         frames = list(iter(lambda: file.readframes(round(rate * FRAME_S)), b""))
     trial, failed = Trial(arguments.url, frames, rate, arguments.streamd), False
-    for check in CHECKS:
+    for check in (each for each in CHECKS if arguments.only in each.__name__):
         try:
             finals = asyncio.run(asyncio.wait_for(check(trial), LIMIT_S))
             require(finals and all(finals), "no final results")

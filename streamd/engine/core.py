@@ -219,7 +219,15 @@ class Core:
     @property
     def next_s(self) -> float:
         """When to plan again, if nothing else happens first."""
-        parts = (self._detector, self.ensemble, self.routing, self.second, self.admission, self._stalls, self._long_stalls)
+        parts = (
+            self._detector,
+            self.ensemble,
+            self.routing,
+            self.second,
+            self.admission,
+            self._stalls,
+            self._long_stalls,
+        )
         return min(part.next_s for part in parts)
 
     def stalled(self, now_s: float) -> list[StreamState]:

@@ -7,20 +7,27 @@ import pytest
 from english import English, said
 from rig import Rig, scripted
 
-from streamd import Final, Partial, Revision, Turn
+from streamd import Final, Partial, Revision, Settings, Turn
 from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.stream.notices import EndCause, JudgedTurn, SpeechEnded, TurnEnded, TurnMayEnd
 from streamd.engine.stream.options import Passes
 from streamd.engine.stream.track import Suspended
 from streamd.errors import SettingsError
 from streamd.events import Flushed
+from streamd.models.speakers.embedding import load_embedder
 from streamd.models.turns.judge import TurnPolicy
 
 CARD = ("My card is four one one one.", 1.4, "Two, two, oh, oh", 0.3, "double five six seven", 1.0, "9 9 9 9.", 3)
 
 
-def play(*parts, **options):
+def english_rig():
     rig = Rig(scripted(English()))
+    rig.core.start_labelling(load_embedder(Settings(model="scripted")))
+    return rig
+
+
+def play(*parts, **options):
+    rig = english_rig()
     caller = rig.call(said(*parts), **options)
     rig.finish()
     return caller
@@ -73,7 +80,7 @@ def test_a_stream_that_asks_for_nothing_is_cut_at_each_pause():
 
 
 def test_two_voices_do_not_share_a_number():
-    rig = Rig(scripted(English()))
+    rig = english_rig()
     group = "one two three four five six seven eight nine"
     caller = rig.call(np.concatenate([said(group, 1), said(group, 2) / 2]), numerals=True, speakers="auto")
     rig.finish()
@@ -109,7 +116,8 @@ def test_a_revision_of_a_held_segment_has_all_its_words(options):
 
 
 @pytest.mark.parametrize(
-    "unfinished", ["I would like to, um", "move some money to my", "My account number is.", "Yes. Um.", "It is one two."]
+    "unfinished",
+    ["I would like to, um", "move some money to my", "My account number is.", "Yes. Um.", "It is one two."],
 )
 @pytest.mark.parametrize("threshold", [0.5, 0.7])
 def test_a_turn_outlasts_a_pause_after_an_unfinished_phrase(unfinished, threshold):

@@ -169,6 +169,15 @@ async def test_its_own_server_gets_the_second_pass_and_is_asked_for_revisions(so
     assert result["revisions"]["delay_s"]["max"] > 0
 
 
+async def test_the_delay_to_the_end_of_a_turn_is_reported(scripted_daemon, soak, tmp_path):
+    options = ["--duration", "5.5s", "--max-p95", "30s", "--turns", "--silence", "2s"]
+    result, missed = await soak(scripted_daemon.url, *options, "--report", tmp_path / "soak.html")
+    assert not missed
+    # The scripted model writes no full stop, so its turns end after nearly a second.
+    assert result["delay_s"]["turn"]["p50"] > 0.8
+    assert "speech to end of turn" in (tmp_path / "soak.html").read_text()
+
+
 async def test_uploads_run_beside_live_streams(scripted_daemon, soak):
     options = ["--duration", "5s", "--max-p95", "30s", "--uploads", "2", "--upload-length", "11.6s"]
     result, missed = await soak(scripted_daemon.url, *options)

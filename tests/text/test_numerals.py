@@ -94,7 +94,9 @@ def word_by_word(text, **options):
         forms = writer.settle(waiting, "en", closes=index == len(words) - 1)
         stable += "".join(each.text for each in forms)
         del waiting[: forms[-1].end if forms else 0]
-        shown.append(stable + "".join(each.text for each in writer.preview(waiting + words[index + 1 : index + 3], "en")))
+        shown.append(
+            stable + "".join(each.text for each in writer.preview(waiting + words[index + 1 : index + 3], "en"))
+        )
     return stable.strip(), shown
 
 

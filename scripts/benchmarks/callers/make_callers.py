@@ -6,7 +6,8 @@
 
 uv run scripts/benchmarks/callers/make_callers.py FOLDER [--seed 2] [--count 100]
 
-Two Piper voices say each text. A bar in a text is a pause, of 0.3 to 1.4 s in a number and of 1.5 s in a hesitation.
+Two Piper voices say each text, at 16 kHz and at 8 kHz mu-law.
+A bar in a text is a pause, of 0.3 to 1.4 s in a number and of 1.5 s in a hesitation.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from piper import PiperVoice
 
 RATE = 16_000
 VOICES = ("john", "ljspeech")
+FORMATS = {RATE: "PCM_16", 8_000: "ULAW"}
 QUIET_LEVEL = 0.01
 SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
@@ -130,8 +132,13 @@ def main() -> None:
         voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", path + end) for end in ("", ".json")))
         for index, (kind, text, written) in enumerate(callers):
             pauses_s = [round(random.uniform(0.3, 1.4), 2) if written else 1.5 for _ in range(text.count("|"))]
-            rows.append({"audio": f"{name}-{index}.wav", "voice": name, "kind": kind, "text": text, "written": written})
-            soundfile.write(arguments.folder / rows[-1]["audio"], voiced(voice, text, pauses_s), RATE)
+            audio, facts = (
+                voiced(voice, text, pauses_s),
+                {"voice": name, "kind": kind, "text": text, "written": written},
+            )
+            for rate, subtype in FORMATS.items():
+                rows.append({"audio": f"{name}-{index}-{rate}.wav", "rate": rate, **facts})
+                soundfile.write(arguments.folder / rows[-1]["audio"], soxr.resample(audio, RATE, rate), rate, subtype)
     (arguments.folder / "callers.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 

@@ -74,5 +74,7 @@ class StreamOptions:
         translate = settings.translate if self.translate is None else self.translate
         language = self.language or settings.language
         if self.redact and not translate and primary_tag(language) not in ("auto", *LANGUAGES):
-            raise SettingsError(f"redact cannot read the numbers of {language[:40]!r}; it has {' '.join(sorted(LANGUAGES))}")
+            raise SettingsError(
+                f"redact cannot read the numbers of {language[:40]!r}; it has {' '.join(sorted(LANGUAGES))}"
+            )
         return Guidance(language, prompt, terms, translate, self.fillers or settings.fillers)

@@ -139,7 +139,9 @@ def dialogue():
 
 
 async def test_diarize_labels_live_words(daemon):
-    results = [each for each in await listened(daemon, "diarize=true&interim_results=true", dialogue()) if each.is_final]
+    results = [
+        each for each in await listened(daemon, "diarize=true&interim_results=true", dialogue()) if each.is_final
+    ]
     assert [{word.speaker for word in each.channel.alternatives[0].words} for each in results] == [{0}, {1}, {0}]
     assert results[0].metadata.diarize_info.arch == "streamd"
 

@@ -207,8 +207,8 @@ async def test_key_terms_at_the_start_and_by_configure(daemon):
 @pytest.mark.parametrize(
     "query",
     [
-        "diarize=true",
-        "redact=pci",
+        "search=anything",
+        "redact=pii",
         "multichannel=true&channels=21",
         "encoding=speex",
         "language=klingon",

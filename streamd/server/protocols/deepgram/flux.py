@@ -71,7 +71,9 @@ class Flux(Adapter):
         asked.wording.punctuated = True
         model = asked.values.get("model", "")
         self._hints = asked.all("language_hint") if model.endswith("-multi") else None
-        language = ("en" if model.endswith("-en") else asked.language) if self._hints is None else _language(self._hints)
+        language = (
+            ("en" if model.endswith("-en") else asked.language) if self._hints is None else _language(self._hints)
+        )
         self.source = asked.raw or "container"
         policy = _policy(TurnPolicy(), asked.values)
         self.options = replace(

@@ -31,7 +31,11 @@ class Results:
     def __init__(self, asked: DeepgramRequest, choices: LiveChoices, model: str, channel: int, channels: int) -> None:
         self._asked, self._choices, self._index = asked, choices, [channel, channels]
         model_uuid, model_info = model_facts(model)
-        self._metadata: dict[str, Any] = {"request_id": asked.request_id, "model_uuid": model_uuid, "model_info": model_info}
+        self._metadata: dict[str, Any] = {
+            "request_id": asked.request_id,
+            "model_uuid": model_uuid,
+            "model_info": model_info,
+        }
         self._metadata |= asked.diarize_info
         self._language = asked.named_language
         self._start_s = 0.0  # This is the start of the span that no final has fixed yet.

@@ -14,7 +14,14 @@ from streamd.audio.signatures import SNIFF_BYTES
 from streamd.errors import SettingsError
 from streamd.events import Final, Word
 from streamd.server.endpoints import Post
-from streamd.server.protocols.deepgram.request import PATH, REFUSED, DeepgramRequest, model_facts, refusal, speaker_field
+from streamd.server.protocols.deepgram.request import (
+    PATH,
+    REFUSED,
+    DeepgramRequest,
+    model_facts,
+    refusal,
+    speaker_field,
+)
 from streamd.server.protocols.languages import known, main_language
 from streamd.server.protocols.native.request import query_of
 from streamd.server.reply import Padding, Reply

@@ -16,7 +16,15 @@ from starlette.datastructures import Headers
 from websockets import CloseCode
 
 from streamd.engine.stream.intake import Declared
-from streamd.engine.stream.notices import EndCause, JudgedTurn, Notice, SpeechEnded, SpeechStarted, SpeechStopped, TurnEnded
+from streamd.engine.stream.notices import (
+    EndCause,
+    JudgedTurn,
+    Notice,
+    SpeechEnded,
+    SpeechStarted,
+    SpeechStopped,
+    TurnEnded,
+)
 from streamd.errors import CapacityError, ModelError, ProtocolError, SettingsError, ShutdownError, StreamdError
 from streamd.events import Final, Flushed, Partial
 from streamd.server.adapter import SHORTEST_PAUSE_MS, Adapter, Farewell, Message, close_code
