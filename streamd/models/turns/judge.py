@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from streamd.models.turns.phrases import is_unfinished
-from streamd.text.numerals.reading import Token
+from streamd.text.numerals.reading import MarkedWord
 from streamd.text.sentences import ends_sentence
 
 FIRST_LOOK_S = 0.192
@@ -42,7 +42,7 @@ class Ending(Enum):
             return cls.UNFINISHED
         if not words or not ends_sentence(words[-1]):
             return cls.OPEN
-        return cls.QUESTION if set("?？؟") & set(Token.of(words[-1]).closing) else cls.SENTENCE
+        return cls.QUESTION if set("?？؟") & set(MarkedWord.of(words[-1]).closing) else cls.SENTENCE
 
     def probability(self, quiet_s: float) -> float:
         log_odds = _log_odds(self.value) + _LOG_ODDS_PER_S * max(0, quiet_s - FIRST_LOOK_S)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from streamd.text.hesitations import hesitations
-from streamd.text.numerals.reading import Token
+from streamd.text.numerals.reading import MarkedWord
 from streamd.text.numerals.writer import NumeralWriter
 from streamd.text.scripts import ELLIPSES
 
@@ -29,7 +29,7 @@ _LAST_IN_QUESTIONS = frozenset(
 
 def is_unfinished(words: Sequence[str], language: str) -> bool:
     """`language` is a primary tag."""
-    last = Token.of(words[-1])
+    last = MarkedWord.of(words[-1])
     plain = last.plain.replace("’", "'")
     if last.closing.endswith(ELLIPSES) or re.fullmatch(hesitations(language), plain):
         return True

@@ -4,7 +4,7 @@ import re
 
 from streamd.text.numerals.cardinals import Numeral, cardinal, ordinal
 from streamd.text.numerals.digits import UNITS, ZEROS, group
-from streamd.text.numerals.reading import Form, Reading, Token
+from streamd.text.numerals.reading import WrittenForm, WordReader, MarkedWord
 
 _MONTHS = frozenset("january february march april may june july august september october november december".split())
 _ALSO_VERBS = ("may", "march")
@@ -17,11 +17,11 @@ _YEAR = re.compile(r"1\d{3}|20\d\d")
 _LAST_USUAL_YEAR = 2029  # "Twenty thirty people" is a guess at a number.
 
 
-def _is_month(token: Token) -> bool:
+def _is_month(token: MarkedWord) -> bool:
     return token.plain in _MONTHS and (token.plain not in _ALSO_VERBS or token.core[0].isupper())
 
 
-def _two_digits(words: Reading, first: int) -> Numeral | None:
+def _two_digits(words: WordReader, first: int) -> Numeral | None:
     """The minutes of a time or the end of a year, such as "oh five" or "forty"."""
     if words[first].plain in (*ZEROS, "zero", "0"):
         digit = None if words[first].closing else cardinal(words, first + 1)
@@ -30,7 +30,7 @@ def _two_digits(words: Reading, first: int) -> Numeral | None:
     return number if number and len(number.figures) == 2 else None
 
 
-def _year(words: Reading, first: int) -> Numeral | None:
+def _year(words: WordReader, first: int) -> Numeral | None:
     century = cardinal(words, first)
     if century and _YEAR.fullmatch(century.figures):
         return century
@@ -40,7 +40,7 @@ def _year(words: Reading, first: int) -> Numeral | None:
     return Numeral(rest.end, century.figures + rest.figures) if rest else None
 
 
-def year(words: Reading, first: int) -> Form | None:
+def year(words: WordReader, first: int) -> WrittenForm | None:
     found = _year(words, first)
     if not found or words.after(found.end - 1).plain in UNITS:
         return None
@@ -48,12 +48,12 @@ def year(words: Reading, first: int) -> Form | None:
         _is_month(words.before(2)) and words.before().core[0].isdigit()
     )
     if is_dated:
-        return Form(found.end, found.figures)
+        return WrittenForm(found.end, found.figures)
     is_usual = words[first].plain in ("eighteen", "nineteen", "twenty") and int(found.figures) <= _LAST_USUAL_YEAR
-    return Form(found.end, found.figures) if is_usual and not group(words, found.end) else None
+    return WrittenForm(found.end, found.figures) if is_usual and not group(words, found.end) else None
 
 
-def day(words: Reading, first: int) -> Form | None:
+def day(words: WordReader, first: int) -> WrittenForm | None:
     """The day of a month that comes before it or after it. It keeps the ending that was said."""
     month = words.before(2) if words.before().plain == "the" else words.before()
     follows_month = _is_month(month) and not month.closing
@@ -62,13 +62,13 @@ def day(words: Reading, first: int) -> Form | None:
         return None
     if not follows_month:
         precedes_month = words.after(found.end - 1).plain == "of" and _is_month(words.after(found.end))
-        return Form(found.end, found.figures) if precedes_month else None
+        return WrittenForm(found.end, found.figures) if precedes_month else None
     if _year(words, found.end):
-        return Form(found.end, found.figures, closing=",")
-    return None if _year(words, first) else Form(found.end, found.figures)
+        return WrittenForm(found.end, found.figures, closing=",")
+    return None if _year(words, first) else WrittenForm(found.end, found.figures)
 
 
-def time_of_day(words: Reading, first: int) -> Form | None:
+def time_of_day(words: WordReader, first: int) -> WrittenForm | None:
     if written := _CLOCK.fullmatch(words[first].plain):
         end, (hour, minutes, half) = first + 1, written.groups("")
     elif (number := cardinal(words, first)) and number.figures.isdigit() and 1 <= int(number.figures) <= 12:
@@ -86,15 +86,15 @@ def time_of_day(words: Reading, first: int) -> Form | None:
             end, half = end + 2, following
     clock = f"{hour}:{minutes}" if minutes else hour
     if half:
-        return Form(end, f"{clock} {half.upper()}M", closing=_after_abbreviation(words, end))
+        return WrittenForm(end, f"{clock} {half.upper()}M", closing=_after_abbreviation(words, end))
     if is_whole or not minutes or words.before().plain not in _BEFORE_A_TIME:
         return None
     following_word = words.after(end - 1)
     is_address = following_word.core[:1].isupper() and following_word.core != "I"
-    return None if is_address or following_word.plain in UNITS or group(words, end) else Form(end, clock)
+    return None if is_address or following_word.plain in UNITS or group(words, end) else WrittenForm(end, clock)
 
 
-def _after_abbreviation(words: Reading, end: int) -> str:
+def _after_abbreviation(words: WordReader, end: int) -> str:
     """The full stop of "p.m." stays only if it also ends the sentence."""
     closing = words[end - 1].closing
     if closing == ".":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from text_to_num import alpha2digit
 
-from streamd.text.numerals.reading import Reading
+from streamd.text.numerals.reading import WordReader
 
 LANGUAGES = frozenset({"da", "de", "en", "es", "fr", "it", "nl", "pt"})
 LARGE_SCALES = frozenset({"million", "billion", "trillion"})
@@ -37,7 +37,7 @@ class Numeral(NamedTuple):
     figures: str
 
 
-def cardinal(words: Reading, first: int) -> Numeral | None:
+def cardinal(words: WordReader, first: int) -> Numeral | None:
     if _FIGURES.fullmatch(words[first].core):
         return Numeral(first + 1, words[first].core)
     if words.language not in LANGUAGES:
@@ -65,7 +65,7 @@ def cardinal(words: Reading, first: int) -> Numeral | None:
     return found[-1] if found else None
 
 
-def ordinal(words: Reading, first: int) -> Numeral | None:
+def ordinal(words: WordReader, first: int) -> Numeral | None:
     """An English one of up to two words, with its ending."""
     said = [words[first].plain]
     if _ORDINAL.fullmatch(said[0]):

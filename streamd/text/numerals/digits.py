@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamd.text.hesitations import hesitations
 from streamd.text.numerals.cardinals import LARGE_SCALES, cardinal
-from streamd.text.numerals.reading import MAX_FORM_WORDS, Form, FormKind, Reading
+from streamd.text.numerals.reading import MAX_FORM_WORDS, WrittenForm, FormKind, WordReader
 
 NUMBER_CUES = frozenset(
     "number account card code pin zip postcode phone telephone mobile extension digits reference id social ssn cvv cvc "
@@ -49,7 +49,7 @@ class Group(NamedTuple):
     singles: int  # How many of its digits were said one by one.
 
 
-def group(words: Reading, first: int, *, in_number: bool = False) -> Group | None:
+def group(words: WordReader, first: int, *, in_number: bool = False) -> Group | None:
     token = words[first]
     if words.language == "en":
         if token.plain in ZEROS:
@@ -68,7 +68,7 @@ def group(words: Reading, first: int, *, in_number: bool = False) -> Group | Non
     return Group(first, number.end, number.figures, len(number.figures) if is_spelled else 0)
 
 
-def _groups(words: Reading, first: int, *, is_cued: bool) -> list[Group]:
+def _groups(words: WordReader, first: int, *, is_cued: bool) -> list[Group]:
     """Marks do not part them, because a model writes one wherever the speaker pauses."""
     found: list[Group] = []
     index = first
@@ -91,7 +91,7 @@ def _groups(words: Reading, first: int, *, is_cued: bool) -> list[Group]:
     return found
 
 
-def _begins_something_else(words: Reading, last: Group) -> bool:
+def _begins_something_else(words: WordReader, last: Group) -> bool:
     """As in "1234. Two people called", "1234, one of them" and "1234. Oh, and"."""
     word, mark = words[last.first].plain, words[last.first - 1].closing
     if word in ZEROS:
@@ -101,7 +101,7 @@ def _begins_something_else(words: Reading, last: Group) -> bool:
     return is_one_word and bool(following) and ("." in mark or (word == "one" and following in ("of", "more")))
 
 
-def _is_exclamation(words: Reading, groups: Sequence[Group]) -> bool:
+def _is_exclamation(words: WordReader, groups: Sequence[Group]) -> bool:
     """Whether a leading "oh" is no digit. In a number, the digits after it are set apart in the same way."""
     token = words[groups[0].first]
     if token.plain not in ZEROS:
@@ -115,7 +115,7 @@ def _is_exclamation(words: Reading, groups: Sequence[Group]) -> bool:
     return opens_sentence and len(groups) == 2 and not words.ends_phrase(groups[1].end)
 
 
-def _is_one_number(words: Reading, groups: Sequence[Group], *, is_cued: bool) -> bool:
+def _is_one_number(words: WordReader, groups: Sequence[Group], *, is_cued: bool) -> bool:
     figures = [each.figures for each in groups]
     singles, length = sum(each.singles for each in groups), sum(map(len, figures))
     if len(groups) == 1:
@@ -129,7 +129,7 @@ def _is_one_number(words: Reading, groups: Sequence[Group], *, is_cued: bool) ->
     return (is_unbroken and words.ends_phrase(groups[-1].end)) or words.is_alone(groups[-1].end)
 
 
-def digit_string(words: Reading, first: int) -> Form | None:
+def digit_string(words: WordReader, first: int) -> WrittenForm | None:
     is_expiry = words.follows(EXPIRY_CUES, CUE_WORDS)
     is_cued = is_expiry or words.follows(NUMBER_CUES, CUE_WORDS)
     groups = _groups(words, first, is_cued=is_cued)
@@ -138,5 +138,5 @@ def digit_string(words: Reading, first: int) -> Form | None:
     figures = "".join(each.figures for each in groups)
     is_year = len(groups) == 1 and _YEAR.fullmatch(figures)
     if is_expiry and not is_year and (date := _EXPIRY.fullmatch(figures)):
-        return Form(groups[-1].end, f"{date[1]}/{date[2]}")
-    return Form(groups[-1].end, figures, FormKind.NUMBER) if _is_one_number(words, groups, is_cued=is_cued) else None
+        return WrittenForm(groups[-1].end, f"{date[1]}/{date[2]}")
+    return WrittenForm(groups[-1].end, figures, FormKind.NUMBER) if _is_one_number(words, groups, is_cued=is_cued) else None

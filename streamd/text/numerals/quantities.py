@@ -4,7 +4,7 @@ import re
 
 from streamd.text.numerals.cardinals import LARGE_SCALES, Numeral, cardinal, ordinal
 from streamd.text.numerals.digits import NUMBER_CUES, UNITS, group
-from streamd.text.numerals.reading import MAX_FORM_WORDS, Form, FormKind, Reading
+from streamd.text.numerals.reading import MAX_FORM_WORDS, WrittenForm, FormKind, WordReader
 
 _SIGNS = {"dollar": "$", "dollars": "$", "euro": "€", "euros": "€", "pound": "£", "pounds": "£"}
 _CENTS = ("cent", "cents", "pence")
@@ -16,7 +16,7 @@ _LEAST_ORDINAL = 10
 _SEPARATED_FROM = 10_000  # Without a comma, a smaller number may be a year.
 
 
-def amount(words: Reading, first: int) -> Form | None:
+def amount(words: WordReader, first: int) -> WrittenForm | None:
     """A number with a currency, a percent sign, a decimal point or a word such as "million"."""
     sign = decimals = ""
     if written := _WRITTEN.fullmatch(words[first].core):
@@ -34,18 +34,18 @@ def amount(words: Reading, first: int) -> Form | None:
         figures = f"{re.sub('(,000)+$', '', whole)} {words[end - 1].plain}"
     unit = words.after(end - 1).plain
     if unit == "percent" or (unit == "per" and words.after(end).plain == "cent"):
-        return Form(end + 1 + (unit == "per"), f"{figures}%")
+        return WrittenForm(end + 1 + (unit == "per"), f"{figures}%")
     if not sign and unit in _SIGNS:
         # Pounds are a weight too, unless pence follow.
         if _SIGNS[unit] == "£" and not _cents(words, end + 1, needs_unit=True):
             return None
         sign, end = _SIGNS[unit], end + 1
     if sign and figures == whole and (cents := _cents(words, end, needs_unit=words[end - 1].plain not in _SIGNS)):
-        return Form(cents.end, f"{sign}{whole}.{cents.figures:0>2}")
-    return Form(end, sign + figures) if sign or figures != whole else None
+        return WrittenForm(cents.end, f"{sign}{whole}.{cents.figures:0>2}")
+    return WrittenForm(end, sign + figures) if sign or figures != whole else None
 
 
-def _places(words: Reading, point: int) -> Numeral | None:
+def _places(words: WordReader, point: int) -> Numeral | None:
     end, figures = point + 1, ""
     while end < point + MAX_FORM_WORDS and not words[end - 1].closing and words[end].plain not in LARGE_SCALES:
         if not (each := group(words, end)):
@@ -56,7 +56,7 @@ def _places(words: Reading, point: int) -> Numeral | None:
     return Numeral(end, figures) if figures else None
 
 
-def _cents(words: Reading, first: int, *, needs_unit: bool) -> Numeral | None:
+def _cents(words: WordReader, first: int, *, needs_unit: bool) -> Numeral | None:
     if words[first - 1].closing not in ("", ","):
         return None
     has_and = words[first].plain == "and"
@@ -69,15 +69,15 @@ def _cents(words: Reading, first: int, *, needs_unit: bool) -> Numeral | None:
     return number if is_bare and words.ends_phrase(number.end) else None
 
 
-def rank(words: Reading, first: int) -> Form | None:
+def rank(words: WordReader, first: int) -> WrittenForm | None:
     """ "A tenth" is a fraction, and "a twenty second wait" no rank at all."""
     found = ordinal(words, first)
     if not found or int(found.figures[:-2]) < _LEAST_ORDINAL or words.before().plain in ("a", "an", "one"):
         return None
-    return Form(found.end, found.figures)
+    return WrittenForm(found.end, found.figures)
 
 
-def plain_number(words: Reading, first: int) -> Form | None:
+def plain_number(words: WordReader, first: int) -> WrittenForm | None:
     number = cardinal(words, first)
     if not number:
         return None
@@ -86,10 +86,10 @@ def plain_number(words: Reading, first: int) -> Form | None:
         return None
     if is_spoken and words.language == "en" and int(figures) >= _SEPARATED_FROM:
         figures = f"{int(figures):,}"
-    return Form(number.end, figures, FormKind.NUMBER)
+    return WrittenForm(number.end, figures, FormKind.NUMBER)
 
 
-def _stays_a_word(words: Reading, digit: Numeral) -> bool:
+def _stays_a_word(words: WordReader, digit: Numeral) -> bool:
     """Many languages have digits that are also other words, as "one" is in English."""
     if words.is_alone(digit.end):
         return False

@@ -5,7 +5,7 @@ from typing import Literal, cast, get_args
 
 from streamd.errors import SettingsError
 from streamd.text.numerals.digits import EXPIRY_CUES
-from streamd.text.numerals.reading import CONTEXT_WORDS, Form, FormKind, Reading, Token
+from streamd.text.numerals.reading import CONTEXT_WORDS, WrittenForm, FormKind, WordReader, MarkedWord
 
 Redaction = Literal["pci", "ssn", "numbers"]
 
@@ -33,7 +33,7 @@ def count_digits(text: str) -> int:
     return sum(sign.isdigit() for sign in text)
 
 
-def is_secret(words: Reading, form: Form, asked: Collection[Redaction]) -> bool:
+def is_secret(words: WordReader, form: WrittenForm, asked: Collection[Redaction]) -> bool:
     digits = count_digits(form.text)
     if not digits or not asked:
         return False
@@ -45,7 +45,7 @@ def is_secret(words: Reading, form: Form, asked: Collection[Redaction]) -> bool:
         return True
     if form.kind is FormKind.WHOLE and not words.opens_segment:
         return False
-    if words.follows([Token.of(HIDDEN).plain], _SAME_NUMBER_WORDS):
+    if words.follows([MarkedWord.of(HIDDEN).plain], _SAME_NUMBER_WORDS):
         return True
     may_be_part = any(digits in _PART_DIGITS[each] for each in asked)
     return may_be_part and (words.opens_segment or not words[form.end].core)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from streamd.text.numerals.digits import CUE_WORDS, NUMBER_CUES, REPEATS, UNITS, ZEROS, group
-from streamd.text.numerals.reading import MAX_FORM_WORDS, Form, FormKind, Reading
+from streamd.text.numerals.reading import MAX_FORM_WORDS, WrittenForm, FormKind, WordReader
 
 _CODE_CUES = NUMBER_CUES | {"spelled", "spelt", "spell", "spelling", "plate", "flight"}
 _LEAST_SIGNS = 3
@@ -30,7 +30,7 @@ class _Sign(NamedTuple):
     text: str
 
 
-def _sign(words: Reading, first: int, *, is_cued: bool) -> _Sign | None:
+def _sign(words: WordReader, first: int, *, is_cued: bool) -> _Sign | None:
     """A letter or some digits. After a cue, capitals that the model has joined count too."""
     token = words[first]
     if _LETTER.fullmatch(token.core):
@@ -46,13 +46,13 @@ def _sign(words: Reading, first: int, *, is_cued: bool) -> _Sign | None:
     return None
 
 
-def _is_a_word(words: Reading, sign: _Sign) -> bool:
+def _is_a_word(words: WordReader, sign: _Sign) -> bool:
     """At either end of a code, "a" and "I" are words if they lead straight on to another."""
     is_single = sign.end - sign.first == 1
     return is_single and words[sign.first].plain in ("a", "i") and not words.ends_phrase(sign.end)
 
 
-def code(words: Reading, first: int) -> Form | None:
+def code(words: WordReader, first: int) -> WrittenForm | None:
     is_cued, signs, end = words.follows(_CODE_CUES, CUE_WORDS), [], first
     while end < first + MAX_FORM_WORDS and (sign := _sign(words, end, is_cued=is_cued)):
         signs.append(sign)
@@ -67,13 +67,13 @@ def code(words: Reading, first: int) -> Form | None:
         return None
     if len(signs) == 1:
         is_spelled = _SPELLED.fullmatch(words[first].core) or (len(text) >= _LEAST_SIGNS and text != words[first].core)
-        return Form(end, text, FormKind.CODE) if is_spelled or not text.isalpha() else None
+        return WrittenForm(end, text, FormKind.CODE) if is_spelled or not text.isalpha() else None
     has_stops = text.isalpha() and all(words[sign.first].closing == "." for sign in signs)
     are_initials = has_stops and len(signs) == _LEAST_SIGNS and words[end].core[:1].isupper()
-    return Form(end, text, FormKind.CODE) if is_cued or (len(signs) >= _LEAST_SIGNS and not are_initials) else None
+    return WrittenForm(end, text, FormKind.CODE) if is_cued or (len(signs) >= _LEAST_SIGNS and not are_initials) else None
 
 
-def _name(words: Reading, first: int) -> _Sign | None:
+def _name(words: WordReader, first: int) -> _Sign | None:
     """Words, letters and digits with the symbols that are said between them."""
     text, index, may_be_word, found = "", first, True, None
     while index < first + MAX_FORM_WORDS:
@@ -93,7 +93,7 @@ def _name(words: Reading, first: int) -> _Sign | None:
     return found
 
 
-def _domain(words: Reading, first: int) -> _Sign | None:
+def _domain(words: WordReader, first: int) -> _Sign | None:
     text, index, found = words[first].plain, first + 1, None
     while _NAME.fullmatch(text) and index < first + MAX_FORM_WORDS:
         if "." in text and text.rpartition(".")[2] in _TOP_LEVEL:
@@ -104,13 +104,13 @@ def _domain(words: Reading, first: int) -> _Sign | None:
     return found if words[first].plain not in _NO_NAMES else None
 
 
-def email_address(words: Reading, first: int) -> Form | None:
+def email_address(words: WordReader, first: int) -> WrittenForm | None:
     # A model may have written the end of the address itself.
     index, text = first, ""
     while index < first + MAX_FORM_WORDS and "@" not in words[index].core and words.after(index).plain in _SYMBOLS:
         index, text = index + 2, text + words[index].plain + _SYMBOLS[words[index + 1].plain]
     if re.fullmatch(r"[\w.+-]+@[\w.-]+", words[index].core) and words[first].plain not in _NO_NAMES:
-        return Form(index + 1, text + words[index].plain)
+        return WrittenForm(index + 1, text + words[index].plain)
     name = None if words[first].plain in _NO_NAMES - {"a"} else _name(words, first)
     if not name or name.text == "a" or words[name.end - 1].closing not in ("", ",") or words[name.end].plain != "at":
         return None
@@ -118,10 +118,10 @@ def email_address(words: Reading, first: int) -> Form | None:
         return None
     is_sure = not name.text.isalpha() and not name.text.isdigit()
     if is_sure or domain.text.partition(".")[0] in _MAIL_HOSTS or words.follows(_MAIL_CUES, _MAIL_CUE_WORDS):
-        return Form(domain.end, f"{name.text}@{domain.text}")
+        return WrittenForm(domain.end, f"{name.text}@{domain.text}")
     return None
 
 
-def web_address(words: Reading, first: int) -> Form | None:
+def web_address(words: WordReader, first: int) -> WrittenForm | None:
     domain = _domain(words, first)
-    return Form(domain.end, domain.text) if domain and domain.end > first + 1 else None
+    return WrittenForm(domain.end, domain.text) if domain and domain.end > first + 1 else None

@@ -7,19 +7,19 @@ from typing import NamedTuple
 from streamd.text.languages import UNDETERMINED
 from streamd.text.numerals import calendar, quantities, spelling
 from streamd.text.numerals.digits import REPEATS, digit_string
-from streamd.text.numerals.reading import CONTEXT_WORDS, Form, FormKind, Reading
+from streamd.text.numerals.reading import CONTEXT_WORDS, WrittenForm, FormKind, WordReader
 from streamd.text.numerals.redaction import HIDDEN, Redaction, count_digits, is_secret
 from streamd.text.scripts import primary_tag
 
 _CARD_DIGITS = 16
 _LEADING_ON = frozenset({*REPEATS, "dot", "dash", "hyphen", "slash", "underscore"})
 
-Rule = Callable[[Reading, int], Form | None]
+Rule = Callable[[WordReader, int], WrittenForm | None]
 
 
-def _other_figures(words: Reading, first: int) -> Form | None:
+def _other_figures(words: WordReader, first: int) -> WrittenForm | None:
     """They stay as the model wrote them, but may have to be hidden."""
-    return Form(first + 1, words[first].core, FormKind.NUMBER) if count_digits(words[first].core) else None
+    return WrittenForm(first + 1, words[first].core, FormKind.NUMBER) if count_digits(words[first].core) else None
 
 
 _ENGLISH: Sequence[Rule] = (
@@ -87,19 +87,19 @@ class NumeralWriter:
             return bool(forms) and forms[-1].text.lower() in _LEADING_ON
         return count_digits(forms[-1].text) != _CARD_DIGITS
 
-    def _reading(self, words: Sequence[str], language: str) -> Reading:
+    def _reading(self, words: Sequence[str], language: str) -> WordReader:
         language = "en" if language in ("auto", UNDETERMINED) else primary_tag(language)
-        return Reading(words, self._earlier, language, opens_segment=self._opens_segment)
+        return WordReader(words, self._earlier, language, opens_segment=self._opens_segment)
 
     def _written(
-        self, reading: Reading, words: Sequence[str], first: int, form: Form, *, is_hidden: bool
+        self, reading: WordReader, words: Sequence[str], first: int, form: WrittenForm, *, is_hidden: bool
     ) -> list[Written]:
         if is_hidden or self.numerals:
             return [Written(first, form.end, _with_marks(reading, first, form, HIDDEN if is_hidden else form.text))]
         return [Written(index, index + 1, words[index]) for index in range(first, form.end)]
 
 
-def _forms(reading: Reading, count: int) -> Iterator[tuple[int, Form]]:
+def _forms(reading: WordReader, count: int) -> Iterator[tuple[int, WrittenForm]]:
     first = 0
     while first < count:
         yield first, (form := _form(reading, first))
@@ -107,12 +107,12 @@ def _forms(reading: Reading, count: int) -> Iterator[tuple[int, Form]]:
         first = form.end
 
 
-def _form(reading: Reading, first: int) -> Form:
+def _form(reading: WordReader, first: int) -> WrittenForm:
     forms = (rule(reading, first) for rule in (_ENGLISH if reading.language == "en" else _ANY_LANGUAGE))
-    return next(filter(None, forms), None) or Form(first + 1, reading[first].core)
+    return next(filter(None, forms), None) or WrittenForm(first + 1, reading[first].core)
 
 
-def _with_marks(reading: Reading, first: int, form: Form, text: str) -> str:
+def _with_marks(reading: WordReader, first: int, form: WrittenForm, text: str) -> str:
     opening = reading[first].opening
     if form.end > first + 1 and any(")" in reading[index].closing for index in range(first, form.end - 1)):
         opening = opening.replace("(", "")  # An area code's brackets go together.
