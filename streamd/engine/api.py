@@ -64,7 +64,7 @@ class Engine:
 
         `speakers` labels each final by voice. It is `auto`, or how many people speak.
 
-        `numerals` writes numbers as people do, `redact` hides `pci`, `ssn` or `numbers`, and `turns` adds `Turn` events.
+        `numerals` writes numbers as people do, `redact` hides `pci`, `ssn` or `numbers`; `turns` adds `Turn` events.
         """
         if self._driver is None:
             raise ClosedError("the engine is not running; use it as 'async with Engine() as engine'")

@@ -8,6 +8,7 @@ uv run scripts/benchmarks/callers/make_callers.py FOLDER [--seed 2] [--count 100
 
 Two Piper voices say each text, at 16 kHz and at 8 kHz mu-law.
 A bar in a text is a pause, of 0.3 to 1.4 s in a number and of 1.5 s in a hesitation.
+Files that are there already are kept, so give each seed a folder of its own.
 """
 
 import argparse
@@ -132,13 +133,13 @@ def main() -> None:
         voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", path + end) for end in ("", ".json")))
         for index, (kind, text, written) in enumerate(callers):
             pauses_s = [round(random.uniform(0.3, 1.4), 2) if written else 1.5 for _ in range(text.count("|"))]
-            audio, facts = (
-                voiced(voice, text, pauses_s),
-                {"voice": name, "kind": kind, "text": text, "written": written},
-            )
-            for rate, subtype in FORMATS.items():
-                rows.append({"audio": f"{name}-{index}-{rate}.wav", "rate": rate, **facts})
-                soundfile.write(arguments.folder / rows[-1]["audio"], soxr.resample(audio, RATE, rate), rate, subtype)
+            files = {rate: arguments.folder / f"{name}-{index}-{rate}.wav" for rate in FORMATS}
+            facts = {"voice": name, "kind": kind, "text": text, "written": written}
+            rows += [{"audio": file.name, "rate": rate, **facts} for rate, file in files.items()]
+            if not all(file.exists() for file in files.values()):
+                audio = voiced(voice, text, pauses_s)
+                for rate, file in files.items():
+                    soundfile.write(file, soxr.resample(audio, RATE, rate), rate, FORMATS[rate])
     (arguments.folder / "callers.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 

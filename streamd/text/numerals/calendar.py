@@ -4,10 +4,11 @@ import re
 
 from streamd.text.numerals.cardinals import Numeral, cardinal, ordinal
 from streamd.text.numerals.digits import UNITS, ZEROS, group
-from streamd.text.numerals.reading import WrittenForm, WordReader, MarkedWord
+from streamd.text.numerals.reading import MarkedWord, WordReader, WrittenForm
 
 _MONTHS = frozenset("january february march april may june july august september october november december".split())
 _ALSO_VERBS = ("may", "march")
+_BEFORE_A_MONTH = ("on", "in", "is", "since", "until", "by")
 _BEFORE_A_YEAR = _MONTHS | {"in", "since", "year", "until"}
 _BEFORE_A_TIME = frozenset({"at", "around", "until", "till", "by", "before", "after"})
 _CLOCK = re.compile(r"(1[0-2]|0?[1-9])(?:[:.-]?([0-5]\d))?(?:([ap])\.?m)?", re.ASCII)
@@ -53,15 +54,29 @@ def year(words: WordReader, first: int) -> WrittenForm | None:
     return WrittenForm(found.end, found.figures) if is_usual and not group(words, found.end) else None
 
 
+def month(words: WordReader, first: int) -> WrittenForm | None:
+    """A model that spells out a date may give its month no capital."""
+    word = words[first]
+    if word.core not in _MONTHS:
+        return None
+    if words.before().plain == "of" and _DAY.fullmatch(words.before(2).plain):
+        return WrittenForm(first + 1, word.core.title())
+    at = first + 1 + (words.after(first).plain == "the")
+    number = None if word.closing else ordinal(words, at) or cardinal(words, at)
+    if number and (word.core not in _ALSO_VERBS or words.before().plain in _BEFORE_A_MONTH or _year(words, number.end)):
+        return WrittenForm(first + 1, word.core.title())
+    return None
+
+
 def day(words: WordReader, first: int) -> WrittenForm | None:
     """The day of a month that comes before it or after it. It keeps the ending that was said."""
-    month = words.before(2) if words.before().plain == "the" else words.before()
-    follows_month = _is_month(month) and not month.closing
+    earlier = words.before(2) if words.before().plain == "the" else words.before()
+    follows_month = _is_month(earlier) and not earlier.closing
     found = ordinal(words, first) or (cardinal(words, first) if follows_month else None)
     if not found or not _DAY.fullmatch(found.figures):
         return None
     if not follows_month:
-        precedes_month = words.after(found.end - 1).plain == "of" and _is_month(words.after(found.end))
+        precedes_month = words.after(found.end - 1).plain == "of" and words.after(found.end).plain in _MONTHS
         return WrittenForm(found.end, found.figures) if precedes_month else None
     if _year(words, found.end):
         return WrittenForm(found.end, found.figures, closing=",")
@@ -78,12 +93,12 @@ def time_of_day(words: WordReader, first: int) -> WrittenForm | None:
     is_whole = bool(minutes or half)
     if not is_whole and not words[end - 1].closing and (rest := _two_digits(words, end)) and rest.figures < "60":
         end, minutes = rest.end, rest.figures
-    if not half:
-        following = words.after(end - 1).plain
-        if letters := _HALF_DAY.fullmatch(following):
-            end, half = end + 1, letters[1]
-        elif following in ("a", "p") and words[end + 1].plain == "m":
-            end, half = end + 2, following
+    if not is_whole and minutes.endswith("0") and words[end - 1].closing == ",":
+        digit = cardinal(words, end)  # A model may part the minutes, as in "seven forty, five a.m."
+        if digit and len(digit.figures) == 1 and _half_day(words, digit.end):
+            end, minutes = digit.end, minutes[0] + digit.figures
+    if not half and (letters := _half_day(words, end)):
+        end, half = letters
     clock = f"{hour}:{minutes}" if minutes else hour
     if half:
         return WrittenForm(end, f"{clock} {half.upper()}M", closing=_after_abbreviation(words, end))
@@ -92,6 +107,14 @@ def time_of_day(words: WordReader, first: int) -> WrittenForm | None:
     following_word = words.after(end - 1)
     is_address = following_word.core[:1].isupper() and following_word.core != "I"
     return None if is_address or following_word.plain in UNITS or group(words, end) else WrittenForm(end, clock)
+
+
+def _half_day(words: WordReader, first: int) -> tuple[int, str] | None:
+    """Where "a.m." or "p.m." ends, and its first letter."""
+    word = words.after(first - 1).plain
+    if _HALF_DAY.fullmatch(word):
+        return first + 1, word[0]
+    return (first + 2, word) if word in ("a", "p") and words[first + 1].plain == "m" else None
 
 
 def _after_abbreviation(words: WordReader, end: int) -> str:

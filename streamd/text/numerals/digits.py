@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamd.text.hesitations import hesitations
 from streamd.text.numerals.cardinals import LARGE_SCALES, cardinal
-from streamd.text.numerals.reading import MAX_FORM_WORDS, WrittenForm, FormKind, WordReader
+from streamd.text.numerals.reading import MAX_FORM_WORDS, FormKind, WordReader, WrittenForm
 
 NUMBER_CUES = frozenset(
     "number account card code pin zip postcode phone telephone mobile extension digits reference id social ssn cvv cvc "
@@ -30,6 +30,7 @@ UNITS = LARGE_SCALES | {
     "a.m",
 }
 
+_DIGITS = dict(zip("oh zero one two three four five six seven eight nine".split(), "00123456789", strict=True))
 _SEPARATORS = {"dash": "-", "hyphen": "-", "slash": "/"}
 _LEAST_SINGLES = 3
 _PHONE_DIGITS = 7
@@ -58,6 +59,8 @@ def group(words: WordReader, first: int, *, in_number: bool = False) -> Group | 
             digit = group(words, first + 1) if token.closing in ("", ",") else None
             if digit and (len(digit.figures) == 1 or (in_number and words[first + 1].core.isdigit())):
                 return Group(first, digit.end, digit.figures[0] * (count - 1) + digit.figures, count)
+        if "-" in token.plain and (chain := _chain(words, first)):
+            return chain
     if _JOINED.fullmatch(token.core) or (in_number and _PAIR.fullmatch(token.core)):
         figures = re.sub(r"\D", "", token.core)
         return Group(first, first + 1, figures, len(figures))
@@ -66,6 +69,22 @@ def group(words: WordReader, first: int, *, in_number: bool = False) -> Group | 
         return None
     is_spelled = len(number.figures) == 1 or number.figures[0] == "0"
     return Group(first, number.end, number.figures, len(number.figures) if is_spelled else 0)
+
+
+def _chain(words: WordReader, first: int) -> Group | None:
+    """Digits that a model has joined with hyphens, as in "two-oh-double eight"."""
+    figures, count = "", 1
+    for part in words[first].plain.split("-"):
+        if part in REPEATS:
+            count = REPEATS[part]
+        elif part in _DIGITS:
+            figures, count = figures + _DIGITS[part] * count, 1
+        else:
+            return None
+    if count == 1:
+        return Group(first, first + 1, figures, len(figures))
+    last = _DIGITS.get(words.after(first).plain)
+    return Group(first, first + 2, figures + last * count, len(figures) + count) if last else None
 
 
 def _groups(words: WordReader, first: int, *, is_cued: bool) -> list[Group]:
@@ -139,4 +158,8 @@ def digit_string(words: WordReader, first: int) -> WrittenForm | None:
     is_year = len(groups) == 1 and _YEAR.fullmatch(figures)
     if is_expiry and not is_year and (date := _EXPIRY.fullmatch(figures)):
         return WrittenForm(groups[-1].end, f"{date[1]}/{date[2]}")
-    return WrittenForm(groups[-1].end, figures, FormKind.NUMBER) if _is_one_number(words, groups, is_cued=is_cued) else None
+    return (
+        WrittenForm(groups[-1].end, figures, FormKind.NUMBER)
+        if _is_one_number(words, groups, is_cued=is_cued)
+        else None
+    )

@@ -4,7 +4,7 @@ import re
 
 from streamd.text.numerals.cardinals import LARGE_SCALES, Numeral, cardinal, ordinal
 from streamd.text.numerals.digits import NUMBER_CUES, UNITS, group
-from streamd.text.numerals.reading import MAX_FORM_WORDS, WrittenForm, FormKind, WordReader
+from streamd.text.numerals.reading import MAX_FORM_WORDS, FormKind, WordReader, WrittenForm
 
 _SIGNS = {"dollar": "$", "dollars": "$", "euro": "€", "euros": "€", "pound": "£", "pounds": "£"}
 _CENTS = ("cent", "cents", "pence")
@@ -97,7 +97,7 @@ def _stays_a_word(words: WordReader, digit: Numeral) -> bool:
         return True
     last, following = words.before(), words.after(digit.end - 1).plain
     previous = "" if last.closing else last.plain
-    if previous in _LABELS or following in UNITS:
+    if previous in _LABELS or following in UNITS or (previous not in _POINTING and group(words, digit.end)):
         return False
     if previous in _POINTING or following == "of" or _FRACTION.fullmatch(following):
         return True

@@ -5,7 +5,7 @@ from typing import Literal, cast, get_args
 
 from streamd.errors import SettingsError
 from streamd.text.numerals.digits import EXPIRY_CUES
-from streamd.text.numerals.reading import CONTEXT_WORDS, WrittenForm, FormKind, WordReader, MarkedWord
+from streamd.text.numerals.reading import CONTEXT_WORDS, FormKind, MarkedWord, WordReader, WrittenForm
 
 Redaction = Literal["pci", "ssn", "numbers"]
 

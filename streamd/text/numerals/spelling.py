@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from streamd.text.numerals.digits import CUE_WORDS, NUMBER_CUES, REPEATS, UNITS, ZEROS, group
-from streamd.text.numerals.reading import MAX_FORM_WORDS, WrittenForm, FormKind, WordReader
+from streamd.text.numerals.reading import MAX_FORM_WORDS, FormKind, WordReader, WrittenForm
 
 _CODE_CUES = NUMBER_CUES | {"spelled", "spelt", "spell", "spelling", "plate", "flight"}
 _LEAST_SIGNS = 3
@@ -70,7 +70,9 @@ def code(words: WordReader, first: int) -> WrittenForm | None:
         return WrittenForm(end, text, FormKind.CODE) if is_spelled or not text.isalpha() else None
     has_stops = text.isalpha() and all(words[sign.first].closing == "." for sign in signs)
     are_initials = has_stops and len(signs) == _LEAST_SIGNS and words[end].core[:1].isupper()
-    return WrittenForm(end, text, FormKind.CODE) if is_cued or (len(signs) >= _LEAST_SIGNS and not are_initials) else None
+    return (
+        WrittenForm(end, text, FormKind.CODE) if is_cued or (len(signs) >= _LEAST_SIGNS and not are_initials) else None
+    )
 
 
 def _name(words: WordReader, first: int) -> _Sign | None:

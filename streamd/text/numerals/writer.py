@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streamd.text.languages import UNDETERMINED
 from streamd.text.numerals import calendar, quantities, spelling
 from streamd.text.numerals.digits import REPEATS, digit_string
-from streamd.text.numerals.reading import CONTEXT_WORDS, WrittenForm, FormKind, WordReader
+from streamd.text.numerals.reading import CONTEXT_WORDS, FormKind, WordReader, WrittenForm
 from streamd.text.numerals.redaction import HIDDEN, Redaction, count_digits, is_secret
 from streamd.text.scripts import primary_tag
 
@@ -25,6 +25,7 @@ def _other_figures(words: WordReader, first: int) -> WrittenForm | None:
 _ENGLISH: Sequence[Rule] = (
     spelling.email_address,
     spelling.web_address,
+    calendar.month,
     calendar.day,
     calendar.time_of_day,
     quantities.amount,

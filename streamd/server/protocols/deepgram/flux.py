@@ -175,7 +175,7 @@ class Flux(Adapter):
             yield Message(self._info("TurnResumed" if phase is FluxPhase.EAGER else "StartOfTurn"))
 
     def _ended(self, turn: JudgedTurn, cause: EndCause) -> Iterator[Message]:
-        """As in the original, `CloseStream` ends no turn. A daemon that stops does, or a client would drop the words."""
+        """As in the original, `CloseStream` ends no turn. A daemon that stops does, or a client would drop words."""
         self._end_s, self._probability = max(self._end_s, turn.audio_end), turn.probability
         if cause is EndCause.DONE and self.ended:
             return

@@ -181,7 +181,7 @@ class Realtime(Adapter):
         return _event("input_audio_buffer.speech_started", item_id=item.id, audio_start_ms=int(1000 * item.start_s))
 
     def _judged(self, turn: JudgedTurn) -> Iterator[str]:
-        """A turn starts with its first word, so a noise starts none. What a flush ends is committed or cleared there."""
+        """A turn starts with its first word, so a noise starts none. `Flushed` deals with one that a flush ends."""
         if turn.state == "started" and self._session.is_semantic and not any(self._announced):
             self._item = self._item or _ConversationItem(max(self._turn_start_s, turn.start - _PREFIX_S))
             if not self._item.speaking:
