@@ -52,6 +52,8 @@ FORMS = {
     "born on may first, nineteen ninety, or the third of march": "born on May 1st, 1990, or the 3rd of March",
     "Call six two-four-three-double eight. Zero two.": "Call 62438802.",
     "at seven forty, five A. M. on Friday": "at 7:45 AM on Friday",
+    "Call 026-048 7, 1. Double 1-5-9. Oh, double 5-9.": "Call 0260487111590559.",
+    "The code is jj3869": "The code is JJ3869",
     "THE CODE IS FOUR TWO": "THE CODE IS 42",
     "Smith, S-M-I-T-H.": "Smith, SMITH.",
     "M, I, double L, E, R. I said.": "MILLER. I said.",

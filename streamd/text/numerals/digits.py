@@ -40,6 +40,7 @@ _YEAR = re.compile(r"1[5-9]\d\d|20\d\d")
 _EXPIRY = re.compile(r"(0?[1-9]|1[0-2])((?:20)?[2-4]\d)")
 # Models join the groups of one number in these ways. Two groups may be a range, and three a date.
 _JOINED = re.compile(r"(?!\d{4}-\d\d-\d\d$|\d\d?-\d\d?-\d{4}$)\d+(?:-\d+){2,}|\d{3}-\d{4}|\d(?:[,.]\d){2,}", re.ASCII)
+_SHORT_PAIR = re.compile(r"\d-\d|\d{3}-\d{3}", re.ASCII)
 _PAIR = re.compile(r"\d+-\d+|\d{1,3}(?:,\d{3})+|\d+(?:[,.]\d+){2,}", re.ASCII)
 
 
@@ -56,12 +57,14 @@ def group(words: WordReader, first: int, *, in_number: bool = False) -> Group | 
         if token.plain in ZEROS:
             return Group(first, first + 1, "0", 1)
         if (count := REPEATS.get(token.plain)) and words[first + 1].plain not in REPEATS:
-            digit = group(words, first + 1) if token.closing in ("", ",") else None
-            if digit and (len(digit.figures) == 1 or (in_number and words[first + 1].core.isdigit())):
-                return Group(first, digit.end, digit.figures[0] * (count - 1) + digit.figures, count)
+            digit = group(words, first + 1, in_number=True) if token.closing in ("", ",") else None
+            if digit and (digit.singles or (in_number and words[first + 1].core.isdigit())):
+                return Group(
+                    first, digit.end, digit.figures[0] * (count - 1) + digit.figures, count - 1 + len(digit.figures)
+                )
         if "-" in token.plain and (chain := _chain(words, first)):
             return chain
-    if _JOINED.fullmatch(token.core) or (in_number and _PAIR.fullmatch(token.core)):
+    if _JOINED.fullmatch(token.core) or (_PAIR.fullmatch(token.core) and (in_number or _leads_on(words, first))):
         figures = re.sub(r"\D", "", token.core)
         return Group(first, first + 1, figures, len(figures))
     number = cardinal(words, first)
@@ -69,6 +72,11 @@ def group(words: WordReader, first: int, *, in_number: bool = False) -> Group | 
         return None
     is_spelled = len(number.figures) == 1 or number.figures[0] == "0"
     return Group(first, number.end, number.figures, len(number.figures) if is_spelled else 0)
+
+
+def _leads_on(words: WordReader, first: int) -> bool:
+    """Whether two short groups with a hyphen begin a longer number, and so are no range."""
+    return bool(_SHORT_PAIR.fullmatch(words[first].core) and cardinal(words, first + 1))
 
 
 def _chain(words: WordReader, first: int) -> Group | None:

@@ -10,6 +10,7 @@ _CODE_CUES = NUMBER_CUES | {"spelled", "spelt", "spell", "spelling", "plate", "f
 _LEAST_SIGNS = 3
 _LETTER = re.compile(r"[A-Za-z]")
 _SPELLED = re.compile(r"[A-Za-z\d](?:-[A-Za-z\d]){2,}|[A-Z](?:[.,][A-Z]){3,}", re.ASCII)
+_MIXED = re.compile(r"[a-z]{1,3}\d{2,}[a-z\d]*", re.ASCII)
 _CAPITALS = re.compile(r"(?!OK$|ID$|PIN$|SSN$|CV[VC]$|ZIP$)[A-Z\d]+(?:[-.,][A-Z\d]+)*", re.ASCII)
 
 _MAIL_CUES = frozenset({"email", "e-mail", "mail", "address"})
@@ -41,7 +42,10 @@ def _sign(words: WordReader, first: int, *, is_cued: bool) -> _Sign | None:
         return _Sign(first, first + 2, letter.upper() * REPEATS[token.plain])
     if digits := group(words, first):
         return None if words.after(digits.end - 1).plain in UNITS else _Sign(first, digits.end, digits.figures)
-    if _SPELLED.fullmatch(token.core) or (is_cued and words.has_small_letters and _CAPITALS.fullmatch(token.core)):
+    is_joined = is_cued and (
+        _MIXED.fullmatch(token.core) or (words.has_small_letters and _CAPITALS.fullmatch(token.core))
+    )
+    if is_joined or _SPELLED.fullmatch(token.core):
         return _Sign(first, first + 1, re.sub(r"\W", "", token.core).upper())
     return None
 
