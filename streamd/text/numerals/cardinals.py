@@ -42,7 +42,8 @@ def cardinal(words: WordReader, first: int) -> Numeral | None:
         return Numeral(first + 1, words[first].core)
     if words.language not in LANGUAGES:
         return None
-    is_english, said, found = words.language == "en", [], []
+    is_english, said = words.language == "en", []
+    found: list[Numeral] = []
     for index in range(first, first + _MOST_WORDS):
         word = words[index].plain
         if is_english and index == first and word == "a" and words.after(index).plain in ("hundred", "thousand"):

@@ -77,9 +77,9 @@ class DeepgramRequest:
         if "filler_words" in self.values:
             self.fillers = "keep" if self.wants("filler_words") else "drop"
         self.diarize = self.wants("diarize") or "diarize_model" in self.values
-        self.numerals = self.wants("numerals") or self.wants("smart_format") or None
-        if self.values.get("numerals", "").lower() == "false" and not self.numerals:
-            self.numerals = False
+        self.numerals: bool | None = None
+        if self.values.keys() & {"numerals", "smart_format"}:
+            self.numerals = self.wants("numerals") or self.wants("smart_format")
         hidden = [name.lower() for value in self.all("redact") for name in value.split(",")]
         self.redact = redactions(_REDACTIONS.get(name, name) for name in hidden if name != "false")
         self.wording = Wording(
