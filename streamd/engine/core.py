@@ -72,6 +72,7 @@ class Writing:
         """End the segment and the turn that a pause or a mark has outlasted."""
         if captioned := stream.release():
             self._pass_on(stream, captioned, now_s)
+            self.labelling.wrote(stream, captioned)
         stream.judge_pause()
 
     def _pass_on(self, stream: StreamState, captioned: Captioned, now_s: float) -> None:
