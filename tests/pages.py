@@ -21,6 +21,9 @@ from streamd.models.scripted import voice
 TOKEN = "a-token-for-the-pages"
 LONG_FINALS = 20_000
 ONE_BROWSER = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
+_PORTAL = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 15\r\nConnection: close\r\n\r\n<h1>Log in</h1>"
+)
 
 
 def spoken(*sentences):
@@ -40,6 +43,7 @@ class Proxy:
         self.address = None
         self.downloaded_bytes = 0
         self.refuses = False
+        self.is_portal = False  # It then answers every plain request with a page of its own, as a hall's Wi-Fi may.
         self._is_silent = False
         self._dead, self._sockets, self._ends = set(), set(), []
 
@@ -56,8 +60,14 @@ class Proxy:
         for end in self._ends:
             end.transport.abort()
 
+    def become_portal(self):
+        self.is_portal = True
+        for end in self._ends:
+            if end not in self._sockets:
+                end.close()
+
     def mend(self):
-        self.refuses = self._is_silent = False
+        self.refuses = self._is_silent = self.is_portal = False
 
     async def relay(self, reader, writer):
         self._ends.append(writer)
@@ -70,6 +80,9 @@ class Proxy:
             if self.refuses:
                 raise ConnectionRefusedError
             is_socket = b"sec-websocket-key" in head.lower()
+            if self.is_portal and not is_socket:
+                writer.write(_PORTAL)
+                raise ConnectionRefusedError
             target = self.socket_target if is_socket else self.target
             far_reader, far_writer = await asyncio.open_connection(*target.split(":"))
         except (OSError, asyncio.IncompleteReadError):
@@ -94,10 +107,14 @@ class Proxy:
 
 
 class Puppet:
-    """Takes a page's WebSockets in the daemon's place, to send what no model would say, or to say nothing."""
+    """Takes a page's WebSockets in the daemon's place, to send what no model would say, or to say nothing.
+
+    Its clock stands still unless a test moves `now`, and by default what it sends was said just then.
+    """
 
     def __init__(self):
         self.connection, self.query = None, {}
+        self.now, self.sent = 1_000_000.0, 0
         self._arrivals = asyncio.Queue()
         self._seq = self._segment = 0
 
@@ -110,7 +127,8 @@ class Puppet:
         self.query = dict(parse_qsl(urlsplit(self.connection.request.path).query))
 
     async def send(self, kind, **fields):
-        await self.connection.send(json.dumps({"type": kind, **fields}))
+        self.sent += 1
+        await self.connection.send(json.dumps({"type": kind, "now": self.now, "number": self.sent, **fields}))
 
     async def greet(self, state="live", history=0):
         """Take a viewer. The next `history` entries were in the room before it came."""
@@ -118,18 +136,24 @@ class Puppet:
         await self.send("ready", seq=self._seq + history, epoch="e")
         await self.send("status", state=state)
 
-    async def partial(self, text, stable=""):
-        await self.send("partial", segment=self._segment, text=text, stable=stable, audio_end=0)
+    async def partial(self, text, stable="", **more):
+        fields = {"segment": self._segment, "audio_end": 0, "end_at": self.now} | more
+        await self.send("partial", text=text, stable=stable, **fields)
 
-    async def final(self, *texts, language="en"):
+    async def final(self, *texts, **more):
         for text in texts:
             self._seq += 1
-            await self.send("final", segment=self._segment, seq=self._seq, text=text, language=language, start=0, end=1)
+            fields = {"language": "en", "start": 0, "end": 0, "at": self.now} | more
+            await self.send("final", segment=self._segment, seq=self._seq, text=text, **fields)
             self._segment += 1
 
-    async def revise(self, segment, text, by):
+    async def revise(self, segment, text, by, **more):
         self._seq += 1
-        await self.send("revision", segment=segment, seq=self._seq, text=text, language="en", by=by)
+        await self.send("revision", segment=segment, seq=self._seq, text=text, by=by, **{"language": "en"} | more)
+
+    async def heard_by(self, page, expression="null", *arguments):
+        """The value of `expression` once the page has taken every message so far."""
+        return await page.run(f"(await hasHeard({self.sent}), {expression})", *arguments)
 
 
 class Site(AsyncExitStack):

@@ -17,7 +17,7 @@ _KINDS = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".
 @cache
 def _files() -> dict[str, bytes]:
     root = Path(__file__).parent
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in root.glob("*/*") if path.suffix in _KINDS}
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.suffix in _KINDS}
 
 
 @cache

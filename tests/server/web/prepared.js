@@ -76,6 +76,18 @@ window.advance = (ms) => {
   timers.forEach(arm);
 };
 
+// `hasHeard(number)` waits until the page has taken the puppet's message of that number.
+let heard = 0;
+window.WebSocket = class extends WebSocket {
+  constructor(...given) {
+    super(...given);
+    this.addEventListener("message", ({ data }) => (heard = JSON.parse(data).number ?? heard));
+  }
+};
+window.hasHeard = async (number) => {
+  while (heard < number) await new Promise((resolve) => real.set(resolve, 1));
+};
+
 // The browser's own fake microphone is opened, but the page hears only what a test says: with `play` in real time,
 // through the audio thread, or with `say` and `keepQuiet` all at once.
 window.samplesOf = (base64) => new Int16Array(Uint8Array.from(atob(base64), (each) => each.charCodeAt(0)).buffer);

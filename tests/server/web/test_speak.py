@@ -1,11 +1,13 @@
 """The speaker's page."""
 
+import io
 import json
+import wave
 
 from browsers import CONTROL, DOWN, END, ENTER, ESCAPE, PHONE, UP
 from pages import ONE_BROWSER, TOKEN, captions_become, encoded, hurry, press_start, say, spoken, start, stop
 from services import free_port, redis_server
-from support import until
+from support import RATE, until
 from talks import full_disk
 
 FOCUSED = "document.activeElement.id"
@@ -265,3 +267,72 @@ async def test_a_denied_microphone_and_a_page_without_https_are_explained(site):
     await page.shows("#notice", "was denied")
     page = await site.speakers_page(address=site.proxy.address.replace("127.0.0.1", "box.test"))
     await page.shows("#notice", "only to HTTPS pages")
+
+
+async def test_a_reloaded_talk_with_no_room_stays_out_of_another_tabs_room(site):
+    page = await site.speakers_page("")
+    other = await site.enter_async_context(site.browser.window())
+    await other.go(f"http://{site.proxy.address}/?room=elsewhere")
+    await page.reload()
+    assert await page.run("[document.getElementById('room').value, location.search]") == ["", ""]
+
+
+async def test_start_after_a_reload_asks_before_it_ousts_someone_else(site):
+    page = await site.speakers_page()
+    await start(page)
+    await page.reload()
+    async with site.speaker(takeover="true") as other:
+        await page.shows("#state", "Live from another device")
+        await press_start(page)
+        await page.shows("#notice", "already has a speaker")
+        await other.send(spoken("baba"))
+        await site.until_stored("baba")
+
+
+async def test_take_over_is_for_the_room_that_was_busy_and_no_other(site):
+    async with site.speaker(), site.speaker(f"{site.room} 2"):
+        page = await site.speakers_page()
+        await press_start(page)
+        await page.shows("#notice", "Take over")
+        await page.run("stopClock()")
+        await page.fill("#room", f"{site.room} 2")
+        await page.click("#notice button >> Take over")
+        assert await page.text("#start") == "Start captions"
+        assert "Take over" not in await page.text("#notice")
+
+
+async def test_audio_that_a_takeover_strands_is_offered_as_a_file(site):
+    page = await site.speakers_page()
+    await start(page)
+    site.proxy.cut()
+    await page.shows("#state", "Reconnecting")
+    await say(page, "baba dada fafa gaga kaka")
+    async with site.speaker(takeover="true"):
+        site.proxy.mend()
+        await hurry(page, "shownText('#notice').includes('never reached the daemon')")
+    await page.run(
+        "(URL.createObjectURL = (blob) => ((window.saved = blob), ''), HTMLAnchorElement.prototype.click = () => {})"
+    )
+    await page.click("#notice button >> Download the audio")
+    content = bytes(await page.run("[...new Uint8Array(await saved.arrayBuffer())]"))
+    with wave.open(io.BytesIO(content)) as file:
+        assert file.getframerate() == RATE
+        assert spoken("baba dada fafa gaga kaka") in file.readframes(file.getnframes())
+
+
+async def test_stop_while_the_browser_asks_for_the_microphone_records_nothing(site):
+    page = await site.speakers_page()
+    await page.run("""(() => {
+        const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+        navigator.mediaDevices.getUserMedia = async (wanted) => {
+            await new Promise((resolve) => (window.allow = resolve));
+            return (window.media = await ask(wanted));
+        };
+    })()""")
+    await press_start(page)
+    await page.until("Boolean(window.allow)")
+    await stop(page)
+    await page.run("allow()")
+    await page.until("window.media?.active === false")
+    assert await page.text("#state") == "Stopped"
+    assert site.room not in (await site.ask("GET", "/v1/rooms")).text

@@ -1,7 +1,15 @@
 """The viewer's page."""
 
+import asyncio
+import random
+import time
+from urllib.parse import quote
+
+import pytest
 from browsers import PHONE
 from pages import LONG_FINALS, captions_become, hurry, spoken
+from services import authority
+from talks import node, speak
 
 ANNOUNCED = "texts('#announcer p')"
 DOT = "getComputedStyle(document.getElementById('state'), '::before').backgroundColor"
@@ -213,3 +221,184 @@ async def test_a_wrong_key_is_explained(site):
     page = await site.open("/watch/talk?key=wrong")
     await page.shows("#notice", "This link does not open this room")
     assert await page.text("#state") == "No access"
+
+
+# How far down the captions' box each word on the screen is. Word N of segment S is `sSwN`.
+WORD_TOPS = """(() => {
+    const box = document.getElementById("captions").getBoundingClientRect(), range = new Range(), tops = {};
+    const nodes = document.createTreeWalker(document.getElementById("lines"), NodeFilter.SHOW_TEXT);
+    while (nodes.nextNode()) {
+        for (const found of nodes.currentNode.data.matchAll(/s\\d+w\\d+/g)) {
+            range.setStart(nodes.currentNode, found.index), range.setEnd(nodes.currentNode, found.index + 1);
+            const { top, height } = range.getBoundingClientRect(), middle = top + height / 2;
+            if (height && middle > box.top && middle < box.bottom) tops[found[0]] = middle - box.top;
+        }
+    }
+    return tops;
+})()"""
+
+
+def segment_of(word):
+    return int(word[1 : word.index("w")])
+
+
+@pytest.mark.parametrize("size", [14, 26, 54])
+async def test_through_revisions_removals_and_finals_the_readers_line_stays_where_it_is(site, size):
+    """That is the top line. If its own caption changes, it is the next caption, or the same word in a tall one."""
+    rng, puppet = random.Random(f"{size} {site.browser.name}"), await site.puppet()
+    page = await site.viewer("watch", size=PHONE)
+    await page.run("document.documentElement.style.setProperty('--size', $0)", f"{size}px")
+    await puppet.greet()
+    numbers = iter(range(100_000))
+
+    def words(segment, count):
+        return [f"s{segment}w{next(numbers)}" for _ in range(count)]
+
+    texts = [words(segment, rng.randint(2, 30)) for segment in range(30)]
+    await puppet.final(*map(" ".join, texts))
+    middle, worst = await page.run("document.getElementById('captions').clientHeight / 2"), 0
+    scroll = "(box => (box.scrollTop = $0 * (box.scrollHeight - box.clientHeight - 60), nextFrames()))"
+    for place in [0, 1, 1, rng.random(), rng.random(), rng.random()]:
+        opened = words(len(texts), 30)
+        await puppet.partial(" ".join(opened), " ".join(opened[:20]))
+        await puppet.heard_by(page, f"{scroll}(document.getElementById('captions'))", place)
+        tops = await page.run(WORD_TOPS)
+        for change in rng.sample(["own", "own", "remove", "other", "other", "final"], 6):
+            line = next(iter(tops))
+            own = segment = segment_of(line)
+            if change == "final":
+                texts.append(opened)
+                await puppet.final(" ".join(opened), speaker=rng.randrange(2))
+            elif change == "other" or own == len(texts):
+                segment = rng.choice([each for each in range(max(0, own - 2), len(texts))[:5] if each != own])
+                texts[segment] = words(segment, rng.choice([0, 3, 40]))
+            elif change == "remove":
+                texts[own] = []
+            else:
+                kept = texts[own][texts[own].index(line) :]
+                texts[own] = words(own, rng.randint(0, 20) if kept != texts[own] else 0) + kept + words(own, 9)
+            if change != "final":
+                await puppet.revise(segment, " ".join(texts[segment]), rng.choice(["model", "editor"]))
+            after = await puppet.heard_by(page, WORD_TOPS)
+            if change != "final" and segment == own:
+                following = next((word for word in tops if segment_of(word) > own), None)
+                moves = [abs(after[word] - tops[word]) for word in (following, line) if word in after]
+                if following and tops[following] < middle:
+                    moves = [abs(after[following] - tops[following])]
+                worst = max(worst, min(moves, default=0 if change == "remove" else middle))
+            else:
+                worst = max(worst, abs(after[line] - tops[line]))
+            assert worst < 2, (place, change, line)
+            if not (tops := after) or (change != "final" and segment == own):
+                # The reader settles on whatever line is now at the top.
+                await page.run("(document.getElementById('captions').scrollTop -= 3, nextFrames())")
+                if not (tops := await page.run(WORD_TOPS)):
+                    break
+        if texts[-1] is not opened:
+            texts.append(opened)
+            await puppet.final(" ".join(opened))
+    print(f"the line moved by {worst:.2f} px at most")
+
+
+async def test_a_screen_reader_hears_every_correction_in_its_language_and_loses_what_was_struck_out(site):
+    puppet = await site.puppet()
+    page = await site.viewer("watch")
+    await puppet.greet()
+    long = "A wholly different sentence, which has far more than sixty new characters in it."
+    await puppet.final("We do not agree.", "Short.", "A rude word.")
+    await puppet.final("مرحبا بكم", language="ar")
+    for segment, text in enumerate(["We do agree.", long, ""]):
+        await puppet.revise(segment, text, "editor")
+    await puppet.revise(3, "أهلا بكم", "editor", language="ar")
+    heard = ["Correction: We do agree.", f"Correction: {long}", "A caption was removed.", "Correction: أهلا"]
+    assert await puppet.heard_by(page, ANNOUNCED) == heard
+    assert await page.run("texts('#announcer :lang(ar)')") == ["أهلا"]
+
+
+async def test_a_name_stands_and_is_heard_once_for_each_turn(site):
+    puppet = await site.puppet()
+    page = await site.viewer("watch", size=PHONE)
+    await puppet.greet()
+    await puppet.send("voices", names={"0": "<i>Ana", "2": "<i>Ana"})
+    for speaker, text in [(0, "One."), (2, "Two."), (1, "Three."), (1, "Four.")]:
+        await puppet.final(text, speaker=speaker)
+    await puppet.partial("and so", "and", speaker_name="Floor")
+    await puppet.final("[applause]", added=True)
+    turns = ["<i>Ana: One.", "Two.", "Speaker 2: Three.", "Four.", "[applause]"]
+    await captions_become(page, *turns, "Floor: and so")
+    assert await page.run(ANNOUNCED) == turns
+    await puppet.revise(2, "Three.", "editor", speaker=0)
+    await puppet.send("voices", names={"0": "Ana", "1": "Bo", "2": "Ana"})
+    await captions_become(page, "Ana: One.", "Two.", "Three.", "Bo: Four.", "[applause]", "Floor: and so")
+    assert await page.run(ANNOUNCED) == turns
+
+
+async def test_a_speakers_dead_link_is_told_and_its_half_sentence_goes(site):
+    page, speakers_link = await site.viewer("watch"), await site.new_proxy()
+    site.daemon_address = speakers_link.address
+    async with site.speaker(resume="k" * 16, endpointing="false") as speaker:
+        await speaker.send(spoken("baba dada")[:20_000])
+        await page.shows("#lines", "baba")
+        await speaker.send(bytes(3_200))
+        await asyncio.sleep(0.1)
+        speakers_link.go_silent()
+        began_s = time.monotonic()
+        await page.shows("#state", "Interrupted")
+        print(f"told after {time.monotonic() - began_s:.1f} s")
+        assert "audio has stopped" in await page.text("#notice")
+        await captions_become(page)
+        speakers_link.cut()
+
+
+async def test_after_a_reload_a_deleted_room_still_says_so(site, tmp_path):
+    async with node(tmp_path) as daemon:
+        site.use_daemon(authority(daemon))
+        await speak(daemon, site.room, "baba")
+        page = await site.open(f"/watch/{quote(site.room)}")
+        await captions_become(page, "baba")
+        assert (await site.ask_room("DELETE")).is_success
+        await page.shows("#state", "Deleted")
+        await page.reload()
+        await page.shows("#state", "Deleted")
+        assert "were deleted" in await page.text("#notice")
+        await speak(daemon, site.room, "dada")
+        await page.until("shownText('#state') === 'Ended' && !shownText('#notice').includes('deleted')")
+
+
+async def test_older_captions_say_when_they_cannot_load_and_outlast_a_wifi_portal(site):
+    site.room = "long"
+    page = await site.viewer("watch", size=PHONE)
+    await page.shows("#lines", f"Line {LONG_FINALS - 1}:")
+    site.proxy.become_portal()
+    await page.run("document.getElementById('captions').scrollTop = 0")
+    await page.shows("#notice", "Older captions could not be loaded")
+    site.proxy.mend()
+    await hurry(page, "texts('[data-segment]').length > 20")
+    assert "Older" not in await page.text("#notice")
+
+
+async def test_a_long_room_sheds_its_old_captions_in_one_step(site):
+    """Each step lays the page out again, and a step for each caption would freeze it."""
+    page = await site.open("/watch/talk?key=wrong")
+    count_layouts = """(async () => {
+        const { Captions } = await import("/static/shared/captions.js");
+        const { History } = await import("/static/shared/history.js");
+        document.getElementById("lines").replaceChildren();
+        const captions = new Captions(), change = captions.scroller.change.bind(captions.scroller);
+        captions.addOlder(Array.from({ length: 2500 }, (_, segment) => ({ segment, text: "word" })));
+        let steps = 0;
+        captions.scroller.change = (...given) => ((steps += 1), change(...given));
+        new History(captions, { before: async () => null }).take({ type: "status" });
+        return [steps, captions.count, captions.first];
+    })()"""
+    assert await page.run(count_layouts) == [1, 2000, 500]
+
+
+async def test_the_state_grows_with_the_text_and_stays_on_a_phones_screen(site):
+    page = await site.viewer("watch", size=PHONE)
+    await page.shows("#state", "Waiting")
+    size = "parseFloat(getComputedStyle(document.getElementById('state')).fontSize)"
+    usual = await page.run(size)
+    await page.run("Array.from({ length: 8 }, () => document.getElementById('larger').click())")
+    assert await page.run(size) > 2 * usual
+    assert await page.run("isSeen('#state') && document.documentElement.scrollWidth <= innerWidth")

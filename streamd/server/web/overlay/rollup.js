@@ -1,149 +1,96 @@
-// Roll-up captions. Text moves up by whole lines, and no line leaves before it could be read.
+// Roll-up captions. Text moves up by whole lines, and a line stays as long as the words behind it can wait.
 
-import { $ } from "../shared/common.js";
+import { $, element } from "../shared/common.js";
 import { direction } from "../shared/text.js";
+import { GONE, SEEN, UNSEEN } from "./words.js";
 
 const LINE_MS = 1200; // A line stays at least this long. The time is shared among the lines that wait behind it.
 const WORD_MS = 500; // A word that has only just joined the top line stays this long.
 const LEAST_MS = 250;
-const FADE_MS = 300;
-const TRIM_LINES = 12;
-// A full-width mark carries its own space. After anything else, even in Chinese, a space parts two captions.
-const SPACED_MARK = /[、。！，：；？」』）]$/;
+const HURRY_MS = 100; // A line makes way this long before the words behind it are due.
+const [ROLL_MS, FADE_MS] = [180, 300];
 
 const box = $("box");
 const text = $("text");
-const settled = $("settled").appendChild(new Text());
-const stable = $("stable").appendChild(new Text());
 
 export class RollUp {
-  #lines;
-  #lineHeight;
+  #script;
   #hideMs;
-  #finals = [];
-  #cut = 0; // How many of the finals' characters have been trimmed away.
-  #rolled = 0; // How many lines are above the window.
   #shownAt = []; // When each line in the window first had text there.
   #topLine = { text: "", changedAt: 0 };
   #timer;
 
-  constructor(lines, lineHeight, hideMs) {
-    [this.#lines, this.#lineHeight, this.#hideMs] = [lines, lineHeight, hideMs];
+  constructor(script, hideMs) {
+    [this.#script, this.#hideMs] = [script, hideMs];
   }
 
-  showPartial(stableText, tentativeText) {
-    stable.data = stableText;
-    $("tentative").textContent = tentativeText;
-    this.#update();
-  }
-
-  addFinal(final) {
-    if (final.text) this.#finals.push({ segment: final.segment, text: final.text });
-    text.lang = final.language || text.lang;
-    this.#write();
-    this.showPartial("", "");
-  }
-
-  correct(revision) {
-    const final = this.#finals.find((each) => each.segment === revision.segment);
-    if (!final) return;
-    final.text = revision.text;
-    if (final === this.#finals[0]) this.#cut = Math.min(this.#cut, spaced(final).length);
-    this.#write();
-    this.#rolled = Math.max(0, Math.min(this.#rolled, this.#lineCount() - 1));
-    this.#place(false);
-    this.#update();
+  // Call this whenever the script or the window has changed.
+  update() {
+    clearTimeout(this.#timer);
+    const now = performance.now();
+    const lines = this.#layOut();
+    const room = Number(box.style.getPropertyValue("--lines"));
+    const [shown, waiting] = [lines.slice(0, room), lines.slice(room)];
+    for (const { word, isOmission } of shown.flat()) {
+      if (!isOmission) word.state = SEEN;
+    }
+    this.#shownAt = shown.map((_, line) => this.#shownAt[line] ?? now);
+    const topLine = (lines[0] ?? []).filter(({ word }) => !word.isGuess).map((piece) => piece.text).join("").trim();
+    if (topLine !== this.#topLine.text) this.#topLine = { text: topLine, changedAt: now };
+    if (waiting.length) this.#timer = setTimeout(() => this.#roll(lines[0]), this.#leavesAt(lines, waiting) - now);
+    else if (this.#hideMs && lines.length) this.#timer = setTimeout(() => this.#fade(), this.#hideMs);
   }
 
   clear() {
-    clearTimeout(this.#timer);
-    [this.#finals, this.#cut, this.#rolled, this.#shownAt] = [[], 0, 0, []];
-    settled.data = stable.data = $("tentative").textContent = "";
-    box.removeAttribute("data-shown");
-    this.#place(false);
+    this.#script.retire();
+    text.dataset.gone = "";
+    this.update();
   }
 
-  #write() {
-    settled.data = this.#finals.map(spaced).join("").slice(this.#cut);
-  }
-
-  #lineCount() {
-    return Math.round(text.offsetHeight / this.#lineHeight);
-  }
-
-  #place(smoothly) {
-    text.toggleAttribute("data-rolling", smoothly);
-    text.style.transform = `translateY(${-this.#rolled * this.#lineHeight}px)`;
-    text.getBoundingClientRect(); // This applies the move now, so that a later roll does not animate it.
-  }
-
-  // Where `line` begins in the text that will not change. That is the text's length, if it ends before that line.
-  #startOf(line) {
-    const range = new Range();
-    let [low, high] = [0, settled.length + stable.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      const [node, offset] = middle < settled.length ? [settled, middle] : [stable, middle - settled.length];
-      range.setStart(node, offset);
-      range.setEnd(node, offset + 1);
-      const { top, height } = range.getClientRects()[0] ?? range.getBoundingClientRect();
-      if (top + height / 2 - text.getBoundingClientRect().top < line * this.#lineHeight) low = middle + 1;
-      else high = middle;
-    }
-    return low;
-  }
-
-  #update() {
-    clearTimeout(this.#timer);
+  // Gives the pieces of each line. One that is broken over two lines counts as the second's.
+  #layOut() {
+    const pieces = this.#script.pieces();
+    const spans = pieces.map((piece) => element("span", { className: piece.isName ? "who" : piece.word.isGuess ? "tentative" : "" }, piece.text));
+    text.replaceChildren(...spans);
     text.dir = direction(text.textContent, text.lang);
-    box.toggleAttribute("data-shown", Boolean(text.textContent));
-    const now = performance.now();
-    const below = this.#lineCount() - this.#rolled;
-    while (this.#shownAt.length < Math.min(below, this.#lines)) this.#shownAt.push(now);
-
-    const lasting = settled.data + stable.data;
-    const end = this.#startOf(this.#rolled + 1);
-    const topLine = lasting.slice(this.#startOf(this.#rolled), end).trim();
-    if (topLine !== this.#topLine.text) this.#topLine = { text: topLine, changedAt: now };
-
-    // A guess may be withdrawn, and other words take its place. So a line leaves only once lasting text has filled it.
-    const waiting = below - this.#lines;
-    if (waiting > 0 && end < lasting.length) {
-      const lineDue = this.#shownAt[0] + Math.max(LEAST_MS, LINE_MS / waiting);
-      const wordDue = this.#topLine.changedAt + Math.max(LEAST_MS, WORD_MS / waiting);
-      this.#timer = setTimeout(() => this.#roll(), Math.max(lineDue, wordDue) - now);
-    } else if (this.#hideMs) {
-      this.#timer = setTimeout(() => this.#fade(), this.#hideMs);
-    }
+    box.toggleAttribute("data-shown", pieces.length > 0);
+    const [top, lineHeight] = [text.getBoundingClientRect().top, parseFloat(getComputedStyle(text).lineHeight)];
+    const lines = [];
+    spans.forEach((span, index) => {
+      const last = [...span.getClientRects()].findLast((each) => each.width) ?? span.getBoundingClientRect();
+      (lines[Math.max(0, Math.floor((last.top + last.height / 2 - top) / lineHeight))] ??= []).push(pieces[index]);
+    });
+    // A word that is longer than a line must still leave with the top one.
+    if (lines.length && !lines[0]) lines[0] = lines.find(Boolean).slice(0, 1);
+    return Array.from(lines, (line) => line ?? []);
   }
 
-  #roll() {
-    if (this.#rolled >= TRIM_LINES) this.#trim();
-    this.#rolled += 1;
+  #leavesAt(lines, waiting) {
+    const [now, shownAt] = [performance.now(), this.#shownAt[0]];
+    const lineRead = shownAt + Math.max(LEAST_MS, LINE_MS / waiting.length);
+    const wordRead = this.#topLine.changedAt + Math.max(LEAST_MS, WORD_MS / waiting.length);
+    // A guess may be withdrawn, and other words take its place. So a line waits until lasting text has filled it.
+    const isFilled = lines.slice(0, 2).flat().slice(0, lines[0].length + 1).every(({ word }) => !word.isGuess);
+    const dues = waiting.map((line, ahead) => {
+      const due = Math.min(...line.map(({ word }) => (word.state === UNSEEN && word.due >= now ? word.due : Infinity)));
+      return due - HURRY_MS - ahead * LEAST_MS;
+    });
+    const read = isFilled ? Math.max(lineRead, wordRead) : shownAt + Math.max(this.#hideMs, 5 * LINE_MS);
+    return Math.max(shownAt + LEAST_MS, Math.min(read, ...dues));
+  }
+
+  // The line is gone at once. The style sheet draws its text above the others while they slide up.
+  #roll(line) {
+    for (const { word } of line) word.state = GONE;
     this.#shownAt.shift();
-    this.#place(true);
-    this.#update();
-  }
-
-  // Cutting at the start of a line leaves every later break where it was.
-  #trim() {
-    const start = this.#startOf(this.#rolled);
-    if (start > settled.length) return;
-    this.#cut += start;
-    while (this.#finals.length && spaced(this.#finals[0]).length <= this.#cut) {
-      this.#cut -= spaced(this.#finals.shift()).length;
-    }
-    this.#write();
-    this.#rolled = 0;
-    this.#place(false);
+    text.dataset.gone = line.map((piece) => piece.text).join("");
+    text.animate({ transform: [`translateY(${getComputedStyle(text).lineHeight})`, "none"] }, { duration: ROLL_MS, easing: "ease-out" });
+    this.update();
   }
 
   #fade() {
     box.removeAttribute("data-shown");
+    this.#script.retire();
     this.#timer = setTimeout(() => this.clear(), FADE_MS);
   }
-}
-
-function spaced(final) {
-  return !final.text || SPACED_MARK.test(final.text) ? final.text : `${final.text} `;
 }

@@ -34,14 +34,17 @@ export function sentence(message) {
   return text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
 }
 
-// Gives { status, body }. The status is UNREACHABLE or TOO_SLOW, with no body, if the daemon did not answer.
+// Gives { status, body }, and `json` if the body is that. The status is UNREACHABLE or TOO_SLOW, with no body, if the
+// daemon did not answer. It answers none of these requests with a web page, but a Wi-Fi portal does, and says 200.
 export const [UNREACHABLE, TOO_SLOW] = [0, -1];
 export async function request(url, options = {}, patienceMs = 10000) {
   const controller = new AbortController();
   const timer = setTimeout(() => controller.abort(), patienceMs);
   try {
     const response = await fetch(url, { ...options, signal: controller.signal });
-    return { status: response.status, body: await response.text() };
+    const [kind, body] = [response.headers.get("Content-Type") ?? "", await response.text()];
+    if (kind.includes("html")) return { status: UNREACHABLE };
+    return { status: response.status, body, json: kind.includes("json") ? JSON.parse(body) : undefined };
   } catch {
     return { status: controller.signal.aborted ? TOO_SLOW : UNREACHABLE };
   } finally {

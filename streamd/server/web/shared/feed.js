@@ -2,7 +2,7 @@
 
 import { isDown, queryOf, request, roomPath, socketUrl } from "./common.js";
 
-const SILENT_MS = 12000; // The daemon sends the room's state at least every five seconds.
+const SILENT_MS = 8000; // The daemon sends the room's state at least every five seconds.
 const [FIRST_RETRY_MS, LAST_RETRY_MS] = [400, 4000];
 const PROBE_MS = 2000;
 const OLDER_FINALS = 100;
@@ -29,7 +29,7 @@ export class Feed {
   #closing = new AbortController();
 
   // `access` has a `key` or a `token`. The page starts with the `last` newest finals; with none, it only ever gets
-  // live events. The listener has these methods:
+  // live events, and those say when they were sent and spoken. The listener has these methods:
   //   event(event, age)   `age` is "old" for history, "missed" for what came in an outage, and otherwise "live".
   //   caughtUp()          Nothing old or missed remains to come.
   //   emptied(isDeleted)  The text on the page is no longer the room's, which was deleted or has lost its newest entries.
@@ -50,8 +50,7 @@ export class Feed {
 
   // The finals before a segment, as { seq, segments }, or null if they cannot be had now.
   async before(segment) {
-    const { status, body } = await this.#ask({ before: segment, last: OLDER_FINALS });
-    const page = status === 200 ? JSON.parse(body) : null;
+    const { json: page } = await this.#ask({ before: segment, last: OLDER_FINALS });
     return page?.epoch === this.#epoch && !this.#closing.signal.aborted ? page : null;
   }
 
@@ -62,7 +61,7 @@ export class Feed {
   #open() {
     this.#hangUp();
     const place = this.#last && this.#after !== null ? { after: this.#after, epoch: this.#epoch } : {};
-    const wanted = { revisions: true, status: true, words: false, last: this.#last };
+    const wanted = { revisions: true, status: true, words: !this.#last, times: !this.#last, last: this.#last };
     this.#socket = new WebSocket(socketUrl(this.#path, { ...this.#access, ...wanted, ...place }));
     this.#socket.onmessage = ({ data }) => this.#take(JSON.parse(data));
     this.#socket.onclose = () => this.#fail();

@@ -14,7 +14,7 @@ function refusal({ status, body }) {
   return "This daemon needs its token. Enter the value of STREAMD_TOKEN.";
 }
 
-// Gives { status, body, problem }, where `problem` is a sentence for the user, or empty on success.
+// Gives { status, body, json, problem }, where `problem` is a sentence for the user, or empty on success.
 export async function ask(method, path, { parameters = {}, json, isLong = false } = {}) {
   const headers = json ? { "Content-Type": "application/json" } : {};
   // A header can hold only ASCII.

@@ -21,6 +21,10 @@ export class Backlog {
     return frame.bytes.subarray(position - frame.start);
   }
 
+  all() {
+    return this.#frames.map((frame) => frame.bytes.subarray(Math.max(0, this.start - frame.start)));
+  }
+
   // When the byte at `position` came from the microphone, if it is still kept.
   heardAt(position) {
     return this.#frames[this.#indexOf(position)]?.heardAt;

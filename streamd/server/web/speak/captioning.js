@@ -2,12 +2,13 @@
 
 import { capture } from "./capture.js";
 import { sentence } from "../shared/common.js";
-import { downloadPage } from "./downloads.js";
+import { downloadAudio } from "./downloads.js";
 import { resetGauges, showDelay, showLag, showLevel } from "./gauges.js";
 import { Link } from "./link.js";
 import { explain, remark } from "../shared/notices.js";
 
 const TAIL_MS = 200; // The last word is still in the browser's buffers when Stop is pressed.
+const IN_PASSING_S = 2; // This much audio may be on its way over a healthy link.
 const AWAY = "The connection was lost. Keep speaking: up to ten minutes of audio are kept, and sent when it returns.";
 const UNSENT = "The daemon does not have all your audio yet. Leave this page open, and it is sent when the connection returns.";
 const UNPLUGGED = "The audio source was disconnected. Choose one and start again.";
@@ -24,10 +25,11 @@ export class Captioning {
   #isConnected = false;
   #wasConnected = false;
   #isStopping = false;
+  #isClosed = false;
   #lostS = 0;
   #timer;
 
-  // The listener has `event(event)`, `changed()` for a new `phase`, and `closed(error)`.
+  // The listener has `event(event)`, `changed()` for a new `phase`, `downloadPage()` and `closed(error)`.
   constructor(listener) {
     this.#listener = listener;
   }
@@ -43,7 +45,11 @@ export class Captioning {
     return this.#wasConnected && !this.#isConnected;
   }
 
-  // Throws an error that is fit to show if the source cannot be recorded.
+  get ticket() {
+    return this.#link?.ticket;
+  }
+
+  // Throws an error that is fit to show if the source cannot be recorded. `terms()` gives the present terms.
   async start(source, parameters, terms) {
     const onFrame = (frame, peak) => {
       this.#link.send(frame);
@@ -53,6 +59,7 @@ export class Captioning {
       remark("stopped", UNPLUGGED);
       this.stop();
     });
+    if (this.#isClosed) return this.#audio.stop();
     this.#link = new Link({ ...parameters, sample_rate: this.#audio.rate }, {
       event: (event, heardAt) => this.#take(event, heardAt),
       connected: (isConnected) => this.#connect(isConnected),
@@ -60,7 +67,7 @@ export class Captioning {
       closed: (error) => this.#close(error),
     });
     // Without any, the daemon's own terms stay in force.
-    if (terms.length) this.#link.setTerms(terms);
+    if (terms().length) this.#link.setTerms(terms());
   }
 
   setTerms(terms) {
@@ -72,7 +79,8 @@ export class Captioning {
   }
 
   stop() {
-    if (!this.#link || this.#isStopping) return;
+    if (this.#isStopping || this.#isClosed) return;
+    if (!this.#link) return this.#close(null); // The browser may still be asking for the microphone.
     this.#isStopping = true;
     this.#timer = setTimeout(() => {
       this.#release();
@@ -99,7 +107,7 @@ export class Captioning {
     if (event.type === "status") {
       showLag(event.lag);
       const unsaved = event.saving === false ? `Nothing is being saved. ${sentence(event.reason)} Captions go on.` : "";
-      explain("saving", unsaved, { "Download this page's text": downloadPage });
+      explain("saving", unsaved, { "Download this page's text": this.#listener.downloadPage });
     }
     this.#listener.event(event);
   }
@@ -127,7 +135,17 @@ export class Captioning {
     this.#listener.changed();
   }
 
+  // The page promised to keep this audio, and is now the only place that has it.
+  #offerUnsent() {
+    const [audio, rate] = [this.#link.unsent, this.#link.ticket.sample_rate];
+    const text = `The last ${duration(this.#link.unsentS)} of your audio never reached the daemon, and have no captions.`;
+    explain("unsent", "");
+    explain("unsent", text, { "Download the audio": () => downloadAudio(audio, rate), "Discard it": () => explain("unsent", "") });
+  }
+
   #close(error) {
+    this.#isClosed = true;
+    if (error && this.#wasConnected && this.#link.unsentS > IN_PASSING_S) this.#offerUnsent();
     this.#release();
     explain("link", "");
     if (this.#lostS) explain("lost", "");

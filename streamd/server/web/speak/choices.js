@@ -1,4 +1,4 @@
-// The menus of audio sources and of languages.
+// The menus of audio sources, of languages and of speaker labels.
 
 import { TAB } from "./capture.js";
 import { $ } from "../shared/common.js";
@@ -6,6 +6,7 @@ import { preferences } from "../shared/memory.js";
 
 const LANGUAGES = `ar bg ca cs da de el en es fa fi fr he hi hr hu id it ja ko ms nl no pl pt ro ru sk sv ta th tr uk ur vi
   zh zh-Hans zh-Hant`.split(/\s+/);
+const COUNTS_OF_PEOPLE = [2, 3, 4, 5, 6, 7, 8];
 
 function fill(select, options) {
   const chosen = select.value || preferences.get(select.id);
@@ -26,4 +27,8 @@ export function listLanguages() {
   const names = new Intl.DisplayNames(["en"], { type: "language", languageDisplay: "standard" });
   const languages = LANGUAGES.map((code) => [code, names.of(code)]).sort((a, b) => a[1].localeCompare(b[1]));
   fill($("language"), [["", "Automatic"], ...languages]);
+}
+
+export function listLabels() {
+  fill($("speakers"), [["", "Off"], ["auto", "Any number"], ...COUNTS_OF_PEOPLE.map((count) => [String(count), `${count} people`])]);
 }

@@ -19,6 +19,14 @@ function newKey() {
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
+// Ends the stream that a page left behind, which may not know that it is dead. Its key can end nobody else's.
+export function release(ticket, token) {
+  const socket = new WebSocket(socketUrl("/v1/stream", { ...ticket, token }));
+  socket.onmessage = ({ data }) => JSON.parse(data).type === "ready" && socket.send(JSON.stringify({ type: "end" }));
+  const timer = setTimeout(() => socket.close(GIVE_UP), SILENT_MS);
+  return new Promise((resolve) => (socket.onclose = resolve)).finally(() => clearTimeout(timer));
+}
+
 export class Link {
   #parameters;
   #listener;
@@ -38,11 +46,26 @@ export class Link {
   //   event(event, heardAt)   `heardAt` is when a partial's newest audio came from the microphone.
   //   connected(isConnected)
   //   lost(seconds)           This much audio has been dropped in the present outage.
-  //   closed(error)           `error` has `code` and `message`, and is null after a normal end.
+  //   closed(error)           `error` has `code` and `message`, and is null after a normal end. See also `unsent`.
   constructor(parameters, listener) {
     this.#parameters = { ...parameters };
     this.#listener = listener;
     this.#open();
+  }
+
+  // The parameters by which `release` finds this stream again.
+  get ticket() {
+    return { ...this.#parameters, token: "", takeover: "", ...this.#resuming() };
+  }
+
+  // The seconds of audio that the daemon is not known to have.
+  get unsentS() {
+    return (this.#backlog.end - Math.max(this.#backlog.start, this.#acknowledged)) / this.#bytes(1);
+  }
+
+  // The audio since the last final, as far as it is kept.
+  get unsent() {
+    return this.#backlog.all();
   }
 
   send(samples) {
@@ -77,10 +100,15 @@ export class Link {
     return 2 * Math.round(seconds * this.#parameters.sample_rate);
   }
 
+  #resuming() {
+    return { resume: this.#key, segment: this.#segment, kept: this.#backlog.start };
+  }
+
   #open() {
     this.#shed();
-    const resuming = { resume: this.#key, segment: this.#segment, kept: this.#backlog.start };
-    this.#socket = new WebSocket(socketUrl("/v1/stream", { ...this.#parameters, status: true, ...resuming }));
+    // The room learns from `elapsed` that a backlog is not live speech.
+    const elapsed = this.#parameters.room ? (this.#backlog.end / this.#bytes(1)).toFixed(3) : "";
+    this.#socket = new WebSocket(socketUrl("/v1/stream", { ...this.#parameters, status: true, elapsed, ...this.#resuming() }));
     this.#socket.onmessage = ({ data }) => this.#take(JSON.parse(data));
     this.#socket.onclose = () => (this.#phase === "opening" ? this.#finish(UNREACHED) : this.#retry());
     this.#watch();

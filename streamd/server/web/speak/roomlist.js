@@ -7,10 +7,11 @@ import { explain, remark } from "../shared/notices.js";
 const PAGE = 8;
 const MAX_LISTED = 1000; // This is the longest page that the daemon gives.
 const REFRESH_MS = 10000;
+const STATES = { live: "Live now", interrupted: "Interrupted" };
 
 function describe({ state, segments, holes, updated_at: updatedAt }) {
   const when = new Date(updatedAt * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  return `${state === "live" ? "Live now" : when} · ${segments.toLocaleString()} ${segments === 1 ? "caption" : "captions"}${holes ? " · part of it was lost" : ""}`;
+  return `${STATES[state] ?? when} · ${segments.toLocaleString()} ${segments === 1 ? "caption" : "captions"}${holes ? " · part of it was lost" : ""}`;
 }
 
 export class RoomList {
@@ -28,9 +29,9 @@ export class RoomList {
   }
 
   async refresh() {
-    const { body, problem } = await ask("GET", "/v1/rooms", { parameters: { limit: this.#limit } });
+    const { json, problem } = await ask("GET", "/v1/rooms", { parameters: { limit: this.#limit } });
     if (problem) return;
-    const { rooms, next } = JSON.parse(body);
+    const { rooms, next } = json;
     // Rows are kept from one refresh to the next, so that the keyboard's focus is too.
     const focused = document.activeElement;
     this.#rows = new Map(rooms.map(({ name }) => [name, this.#rows.get(name) ?? this.#row(name)]));

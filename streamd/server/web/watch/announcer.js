@@ -1,44 +1,76 @@
-// What a screen reader says: each new final once, and the changed words of a correction.
+// What a screen reader says: each new final once, with a name where a turn begins, and what a correction changed.
 
 import { $, element } from "../shared/common.js";
-import { newPhrases } from "../shared/text.js";
+import { losesWords, newPhrases } from "../shared/text.js";
 
 const MAX_MISSED = 20; // Reading out more than this after an outage would bury the live captions.
 const MAX_KEPT = 2 * MAX_MISSED;
-const MAX_CORRECTED_CHARACTERS = 60;
+const MAX_CORRECTED_CHARACTERS = 60; // If more has changed, the whole caption is easier to follow.
 
-let missed = [];
+export class Announcer {
+  #captions;
+  #missed = [];
+  #last = {}; // This is the caption that was said last.
 
-function say(text, lang) {
-  const region = $("announcer");
-  region.append(element("p", { lang }, text));
-  if (region.childElementCount > MAX_KEPT) region.firstElementChild.remove();
-}
-
-export function announceFinal(final, age) {
-  if (age === "missed") missed.push(final);
-  if (age === "live" && final.text) say(final.text, final.language);
-  if (age === "live" && final.hole === "audio") say("Some audio was lost.", "en");
-}
-
-export function announceRevision(revision, before, age) {
-  const unsaid = missed.findIndex((final) => final.segment === revision.segment);
-  if (unsaid >= 0) {
-    missed[unsaid] = revision;
-  } else if (revision.by === "editor" && age !== "old" && before !== undefined) {
-    const words = newPhrases(before, revision.text).join(", ");
-    if (words && words.length <= MAX_CORRECTED_CHARACTERS) say(`Correction: ${words}`, "en");
+  constructor(captions) {
+    this.#captions = captions;
   }
-}
 
-export function announceMissed() {
-  const finals = missed.filter((final) => final.text);
-  missed = [];
-  if (finals.length > MAX_MISSED) say(`You missed ${finals.length} captions. These are the last ${MAX_MISSED}.`, "en");
-  for (const final of finals.slice(-MAX_MISSED)) say(final.text, final.language);
-}
+  final(final, age) {
+    if (age === "missed") this.#missed.push(final);
+    if (age === "live" && final.text) this.#sayCaption(final);
+    if (age === "live" && final.hole === "audio") this.#say("Some audio was lost.");
+  }
 
-export function forgetAnnouncements() {
-  missed = [];
-  $("announcer").replaceChildren();
+  // It must be told before the page's text is revised.
+  revision(revision, age) {
+    const unsaid = this.#missed.findIndex((final) => final.segment === revision.segment);
+    const before = this.#captions.get(revision.segment);
+    if (unsaid >= 0) this.#missed[unsaid] = revision;
+    if (revision.segment === this.#last.segment && revision.text) this.#last = revision;
+    if (unsaid >= 0 || !before || age === "old" || before.text === revision.text) return;
+    if (revision.by !== "editor" && revision.text) return;
+    // A reader can browse the log, so what was struck out must leave it too.
+    const said = $("announcer").querySelectorAll(`[data-of="${revision.segment}"]`);
+    for (const each of said) each.remove();
+    if (revision.text) this.#sayCorrection(before.text, revision);
+    else if (said.length) this.#say("A caption was removed.");
+  }
+
+  caughtUp() {
+    const finals = this.#missed.filter((final) => final.text);
+    this.#missed = [];
+    if (finals.length > MAX_MISSED) this.#say(`You missed ${finals.length} captions. These are the last ${MAX_MISSED}.`);
+    for (const final of finals.slice(-MAX_MISSED)) this.#sayCaption(final);
+  }
+
+  forget() {
+    [this.#missed, this.#last] = [[], {}];
+    $("announcer").replaceChildren();
+  }
+
+  #sayCaption(final) {
+    const name = this.#captions.speakerOf(final);
+    const isNewTurn = name && name !== this.#captions.speakerOf(this.#last);
+    this.#last = final;
+    this.#say(isNewTurn ? `${name}: ` : "", final.text, final);
+  }
+
+  // The new words alone would not tell that "not" has gone.
+  #sayCorrection(before, revision) {
+    const words = newPhrases(before, revision.text).join(", ");
+    const isWhole = losesWords(before, revision.text) || words.length > MAX_CORRECTED_CHARACTERS;
+    if (isWhole || words) this.#say("Correction: ", isWhole ? revision.text : words, revision);
+  }
+
+  // The page's own words are English, and a caption's are in its language.
+  #say(own, words, caption) {
+    const paragraph = element("p", { lang: own ? "en" : caption.language }, own);
+    if (caption) {
+      paragraph.append(element("span", { lang: caption.language }, words));
+      paragraph.dataset.of = caption.segment;
+    }
+    $("announcer").append(paragraph);
+    if ($("announcer").childElementCount > MAX_KEPT) $("announcer").firstElementChild.remove();
+  }
 }

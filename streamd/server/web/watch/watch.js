@@ -1,21 +1,26 @@
 // The viewer's page.
 
-import { announceFinal, announceMissed, announceRevision, forgetAnnouncements } from "./announcer.js";
+import { Announcer } from "./announcer.js";
 import { keepAwake } from "../shared/awake.js";
 import { Captions } from "../shared/captions.js";
 import { $, addressedRoom } from "../shared/common.js";
 import { Feed } from "../shared/feed.js";
 import { History, NEWEST_FINALS } from "../shared/history.js";
-import { preferences } from "../shared/memory.js";
+import { preferences, tabMemory } from "../shared/memory.js";
 import { explain, showState } from "../shared/notices.js";
 
-const STATES = { waiting: "Waiting for the speaker", live: "Live", ended: "Ended" };
+const STATES = { waiting: "Waiting for the speaker", live: "Live", interrupted: "Interrupted", ended: "Ended", deleted: "Deleted" };
+const INTERRUPTED = "The speaker's audio has stopped arriving. The talk may still be going on.";
+const DELETED = "This room's captions were deleted.";
 const LOST = "The connection was lost. Trying again; the captions will catch up.";
 const [LEAST_PX, USUAL_PX, MOST_PX] = [14, 26, 96];
 const SIZE_STEP = 1.2;
 
 const room = addressedRoom();
 const captions = new Captions();
+const announcer = new Announcer(captions);
+const SEEN = `seen.${room}`; // This names the epoch in which the tab last showed captions, so it outlives a reload.
+let epoch = null;
 let size = Number(preferences.get("size")) || USUAL_PX;
 
 function resize(factor) {
@@ -29,12 +34,14 @@ function recolour() {
   preferences.set("theme", $("theme").value);
 }
 
-function showRoomState(state) {
+function showRoomState(told) {
+  const seen = tabMemory.get(SEEN);
+  const state = told === "waiting" && seen && seen !== epoch ? "deleted" : told;
   showState(state, STATES[state]);
-  explain("link", "");
+  explain("link", state === "interrupted" ? INTERRUPTED : "");
+  explain("deleted", state === "deleted" ? DELETED : "");
   keepAwake(state !== "ended");
   if (state !== "live") captions.showPartial();
-  if (state !== "waiting") explain("deleted", "");
 }
 
 const listener = {
@@ -42,27 +49,31 @@ const listener = {
     if (event.type === "status") {
       showRoomState(event.state);
     } else if (event.type === "ready") {
+      epoch = event.epoch;
+      captions.setNames({});
       captions.showPartial();
     } else if (event.type === "partial") {
       captions.showPartial(event);
     } else if (event.type === "final") {
       captions.add(event);
-      captions.showPartial();
-      announceFinal(event, age);
+      announcer.final(event, age);
+      tabMemory.set(SEEN, epoch);
     } else if (event.type === "revision") {
-      announceRevision(event, captions.textOf(event.segment), age);
+      announcer.revision(event, age);
       captions.revise(event);
+    } else if (event.type === "voices") {
+      captions.setNames(event.names);
     }
     history.take(event);
   },
   caughtUp() {
-    announceMissed();
+    announcer.caughtUp();
     history.fill();
   },
   emptied(isDeleted) {
-    if (isDeleted && captions.count) explain("deleted", "This room's captions were deleted.");
+    if (isDeleted && captions.count) explain("deleted", DELETED);
     captions.clear();
-    forgetAnnouncements();
+    announcer.forget();
   },
   lost(refusal) {
     showState(refusal ? "refused" : "reconnecting", refusal ? "No access" : "Reconnecting");
