@@ -54,6 +54,7 @@ class Write:
     span: Span
     at: float | None
     hole: Hole | None = None
+    lead_s: float = 0.0  # The room's first microphone began this long before this one.
 
     @classmethod
     def of_lost_captions(cls, room: str) -> Self:
@@ -68,6 +69,7 @@ class OpenCaption(Partial):
     end_at: float  # This is the Unix time at which the audio at `audio_end` was spoken.
     mic: str | None = None
     labelled: bool = False  # Whether its final will have a voice.
+    lead_s: float = 0.0  # As in `Write`.
 
     def message(self, *, times: bool = False) -> dict[str, Any]:
         fields: dict[str, Any] = {"type": "partial", "segment": self.segment, "text": self.text, "stable": self.stable}
@@ -175,20 +177,21 @@ def _offset_after(last: Caption | None, publisher: str) -> float:
     return last.offset_s if last.publisher == publisher else last.final.end
 
 
-def _offset_on_panel(last: Caption | None, began_at: float, start_s: float) -> float:
+def _offset_on_panel(last: Caption | None, began_at: float, start_s: float, lead_s: float) -> float:
     """Microphones each count their own time, so the wall's clock says where one's words stand among the others'."""
     if last is None:
-        return 0.0
+        return lead_s
     if last.at is None or not (last.mic or last.is_added) or began_at > last.at + _SAME_PANEL_S:
-        return last.final.end
+        return last.final.end + lead_s
     return round(max(last.offset_s + last.span[0] + began_at - last.at, -start_s), 3)
 
 
-def placed(head: Head, last: Caption | None, publisher: str, final: Final, at: float | None, reach_s: float) -> Caption:
-    """Times and segment numbers run on from the room's last caption."""
+def placed(head: Head, last: Caption | None, write: Write, final: Final, at: float | None, reach_s: float) -> Caption:
+    """Times and segment numbers run on from the room's last caption. `final` is what is new in the `write`."""
+    publisher = write.publisher
     offset_s = _offset_after(last, publisher)
     if final.speaker_name and at is not None:
-        offset_s = _offset_on_panel(last, at - final.start, final.start)
+        offset_s = _offset_on_panel(last, at - final.start, final.start, write.lead_s)
     elif last and last.publisher != publisher and final.segment:
         # This publisher began before the other one did, so only the time from here on is new to the room.
         offset_s = max(0.0, offset_s - final.start)
@@ -201,7 +204,7 @@ def placed_in_passing(last: Caption | None, publisher: str, event: OpenCaption |
     if isinstance(event, Gap):
         return Gap(round(event.start + offset_s, 3), round(event.end + offset_s, 3))
     if event.mic:
-        offset_s = _offset_on_panel(last, event.end_at - event.audio_end, event.audio_end)
+        offset_s = _offset_on_panel(last, event.end_at - event.audio_end, event.audio_end, event.lead_s)
     return shifted(event, last.final.segment + 1 if last else 0, offset_s)
 
 

@@ -77,11 +77,11 @@ async def record(log: Store, write: Write) -> None:
             if write.hole:
                 if any((each.hole, each.span) == (write.hole, write.span) for each in held):
                     return
-                mark = placed(head, last, write.publisher, write.event, write.at, reach_s)
+                mark = placed(head, last, write, write.event, write.at, reach_s)
                 caption = replace(mark, reach_s=reach_s, hole=write.hole)  # A mark covers no audio, so the reach stays.
             elif final := not_yet_held(write.event, spoken):
                 at = None if began_at is None else round(began_at + final.start, 3)
-                caption = placed(head, last, write.publisher, final, at, reach_s)
+                caption = placed(head, last, write, final, at, reach_s)
             else:
                 return
         elif changed := _changed_by_model(head, spoken, write.event, write):

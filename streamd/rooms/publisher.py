@@ -87,6 +87,13 @@ class Publisher:
             return None
         return Handover(self.id, round(self.clock.began_at, 3), tuple(self._gate.muted) if self._gate else ())
 
+    @property
+    def _lead_s(self) -> float:
+        first_at = min(
+            each.clock.began_at for each in (self, *self._panel.publishers) if each is self or each.clock.is_set
+        )
+        return round(self.clock.began_at - first_at, 3)
+
     def note_audio(self) -> None:
         self._panel.heard_at = time.time()
 
@@ -195,7 +202,7 @@ class Publisher:
 
     async def _write(self, event: Final | Revision | Speakers, segment: int) -> None:
         try:
-            await self._store.write(Write(self._room, self.id, event, *self._finals[segment]))
+            await self._store.write(Write(self._room, self.id, event, *self._finals[segment], lead_s=self._lead_s))
             if self.mic and not self._may_hold and (trouble := self.trouble):
                 raise StorageError(trouble)  # The room holds captions in memory for the microphones that can be told.
         except StorageError as error:
@@ -209,7 +216,7 @@ class Publisher:
         else:
             said = (event.segment, event.text, event.stable, event.audio_end)
             end_at = round(self.clock.began_at + event.audio_end, 3)
-            self._panel.show(self, OpenCaption(*said, end_at, self.mic, self.voices.are_counted))
+            self._panel.show(self, OpenCaption(*said, end_at, self.mic, self.voices.are_counted, self._lead_s))
             self._is_in_sentence = True
 
     def _note(self, gap: Gap) -> None:

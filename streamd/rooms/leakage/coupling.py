@@ -1,9 +1,9 @@
 """Finds one microphone's sound in another's, and judges which sound is a microphone's own. No I/O.
 
 Separate connections share no sample clock, so their waveforms cannot be compared as one input's channels are. A copy is
-found instead by the fine shape of its spectra, anywhere within a few seconds. That gives the coupling: how far apart
-the two count their time, and how loud one is in the other. Microphones that share no sound have no coupling, so they
-pass unchanged however quiet they are.
+found instead by the shape of its spectra and the course of its level, anywhere within a few seconds. That gives the
+coupling: how far apart the two count their time, and how loud one is in the other. Microphones that share no sound have
+no coupling, so they pass unchanged however quiet they are.
 """
 
 from collections.abc import Iterable
@@ -23,7 +23,8 @@ ADVANTAGE = 10 ** (6 / 10)  # A voice belongs to the microphone that hears it th
 
 _LOUD_SHARE = 0.01  # A hop with this share of its window's peak counts as sound.
 _LEAST_LOUD_HOPS = 12
-_COPY_SIMILARITY = 0.5
+# Unrelated speech seldom reaches this likeness at any shift, and then its level does not follow within this spread.
+_COPY_SIMILARITY, _LEVEL_SPREAD_DB = 0.3, 2.5
 _BAND_SPREAD = 4.0  # A band that the copy hardly used says little, so none may be further than this from the whole.
 _LEARNING_RATE = 0.3
 _REFUTED_SHARE = 0.05
@@ -69,17 +70,23 @@ def peak(trace: Trace, first: int, end: int) -> float:
 def find_copy(hearer: Trace, end: int, source: Trace, about: int, known: Coupling | None) -> Coupling | None:
     """The coupling, if the hearer's window before `end` is a weaker copy of the source at `about` that shift."""
     first = end - WINDOW_HOPS
-    powers, _, noise = hearer.levels(first, end)
+    powers, envelope, noise = hearer.levels(first, end)
     if len(loud := np.flatnonzero(_loud_hops(powers, noise))) < _LEAST_LOUD_HOPS:
         return None
     shifts = np.arange(about - SEARCH_HOPS, about + SEARCH_HOPS + 1)
-    likeness = hearer.patterns(first, end)[loud] @ source.patterns(first + shifts[0], end + shifts[-1]).T
-    by_shift = np.take_along_axis(likeness, loud[:, None] + np.arange(len(shifts)), axis=1)
-    best = int(by_shift.mean(axis=0).argmax())
-    if by_shift[:, best].mean() < _COPY_SIMILARITY:
+    candidates = sliding_window_view(source.patterns(first + shifts[0], end + shifts[-1]), len(shifts), axis=0)
+    own = hearer.patterns(first, end)
+    # A matrix product would start the threads of BLAS, which then wait for the cores that the model is using.
+    likeness = sum((np.einsum("b,bs->s", own[hop], candidates[hop]) for hop in loud), np.zeros(len(shifts))) / len(loud)
+    if likeness.max() < _COPY_SIMILARITY:
         return None
-    shift, alike = int(shifts[best]), loud[by_shift[:, best] >= _COPY_SIMILARITY]
-    copy, original = powers[alike].sum(axis=0), source.levels(first + shift, end + shift)[0][alike].sum(axis=0)
+    shift = int(shifts[likeness.argmax()])
+    if len(loud := loud[first + shift + loud < source.hops]) < _LEAST_LOUD_HOPS:
+        return None  # Too little of the source has come yet.
+    copy, original = envelope[loud], source.levels(first + shift, end + shift)[1][loud]
+    if not original.all() or np.std(10 * np.log10(copy.sum(axis=1) / original.sum(axis=1))) > _LEVEL_SPREAD_DB:
+        return None  # It is chance, or the hearer has a voice of its own too.
+    copy, original = copy.sum(axis=0), original.sum(axis=0)
     if (gain := copy.sum() / original.sum()) > 1 / ADVANTAGE:
         return None
     gains = (copy / original).clip(gain / _BAND_SPREAD, gain * _BAND_SPREAD)

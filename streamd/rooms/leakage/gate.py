@@ -33,7 +33,8 @@ _MOST_HELD_HOPS = SEARCH_HOPS + WINDOW_HOPS
 _PATIENCE_S, _PATIENCE_SHARE = 10.0, 0.25  # A slow link may cost a neighbour this long, then this share of its time.
 _POLL_S = 0.01
 _LEAST_STEP_HOPS, _LEARNING_HOPS = 4, 12
-_MOST_CANDIDATES = 2
+_MOST_CANDIDATES = 3
+_FIRST_SOUNDS, _FIRST_HELD_HOPS = 10, 64  # A microphone's first two seconds of sound are held for a second.
 _MAX_SPANS = 256
 
 
@@ -70,7 +71,7 @@ class LeakageGate:
         self.is_blocked = False  # Whether its stream is waiting for the engine, and so has not gone quiet.
         self._inherited = list(self.muted)
         self._held = np.zeros(0, np.float32)
-        self._passed_samples = self._learnt_hops = 0
+        self._passed_samples = self._learnt_hops = self._sounds = 0
         self._couplings: dict[LeakageGate, Coupling] = {}
         self._gain = 1.0
         self._patience_s = _PATIENCE_S
@@ -139,8 +140,12 @@ class LeakageGate:
         return [each for each in self._others() if each._is_sending and not self._is_far_behind(each)]
 
     def _reach_in(self, other: "LeakageGate") -> int:
-        """The hop of ours up to which the other's audio has come."""
-        return other.trace.hops - (self._couplings[other].shift if other in self._couplings else self._shift_to(other))
+        """The hop of ours up to which the other's audio has come. A voice that both have heard says so exactly."""
+        ours, theirs = (
+            {gate: 0} | {source: each.shift for source, each in gate._couplings.items()} for gate in (self, other)
+        )
+        shifts = (ours[source] - theirs[source] for source in ours if source in theirs)
+        return other.trace.hops - next(shifts, self._shift_to(other))
 
     def _louder(self, first: int, end: int) -> list["LeakageGate"]:
         """The neighbours from which the sound in these hops could have leaked, loudest first."""
@@ -157,6 +162,7 @@ class LeakageGate:
         self._learnt_hops = max(self._learnt_hops, self._passed_samples // HOP_SAMPLES - _LEARNING_HOPS)
         while (end := self._learnt_hops + _LEARNING_HOPS) <= newest:
             self._learnt_hops, others = end, self._others()
+            self._sounds += bool(peak(self.trace, end - _LEARNING_HOPS, end))
             self._couplings = {
                 other: coupling
                 for other, coupling in self._couplings.items()
@@ -171,8 +177,13 @@ class LeakageGate:
     def _judgeable_hops(self) -> int:
         """Sound that may be the first to leak from a neighbour is held until there is enough of it to tell."""
         first, end = self._passed_samples // HOP_SAMPLES, min([self.trace.hops, *map(self._reach_in, self._heeded())])
-        is_suspect = any(other not in self._couplings for other in self._louder(first, self.trace.hops)[:1])
-        return max(end - (WINDOW_HOPS if is_suspect else LOOKAHEAD_HOPS), self.trace.hops - _MOST_HELD_HOPS)
+        if self._sounds < _FIRST_SOUNDS and first < self.trace.hops and peak(self.trace, first, self.trace.hops):
+            held = _FIRST_HELD_HOPS  # The clocks may be wrong, so that its source has not even come yet.
+        elif any(other not in self._couplings for other in self._louder(first, self.trace.hops)):
+            held = WINDOW_HOPS
+        else:
+            held = LOOKAHEAD_HOPS
+        return max(end - held, self.trace.hops - _MOST_HELD_HOPS)
 
     def _pass(self, end_sample: int) -> Floats:
         first_sample, self._passed_samples = self._passed_samples, end_sample

@@ -13,7 +13,7 @@ import streamd.rooms.stores.redis.store  # noqa: F401  # Another user may be una
 from streamd import Settings
 from streamd.errors import SettingsError, StorageError
 from streamd.rooms import ledger
-from streamd.rooms.captions import Head, placed
+from streamd.rooms.captions import Caption
 from streamd.server.rooms.hub import Hub
 from tests.server.rooms.test_storage import on_disk
 
@@ -79,7 +79,7 @@ async def test_the_store_itself_refuses_to_replace_a_caption_with_another(tmp_pa
         async with open_hub(tmp_path, port) as hub:
             await publish(hub, "talk", final(0, "stored"))
             head = await hub.store.head("talk")
-            intruder = placed(Head(seq=head.seq), None, "another speaker", final(0, "intruder"), None, 0)
+            intruder = Caption(final(0, "intruder"), head.seq + 1, None, "another speaker", 0, (0, 1), 0, 1)
             with pytest.raises(StorageError, match="left as it is"):
                 await hub.store.put("talk", head, intruder)
             assert await stored(hub, "talk") == [final(0, "stored")]

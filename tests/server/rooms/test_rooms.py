@@ -3,29 +3,15 @@
 import asyncio
 import json
 import time
-from collections import namedtuple
 
 import pytest
-from services import authority, free_port, redis_server
+from services import authority
 from support import END, rest, save_wav, streamd, until
-from talks import KEY, audio, call, correct, fetch, finals, join, next_of, node, say, speak, texts, watch
+from talks import KEY, audio, call, correct, fetch, finals, join, next_of, say, speak, texts, watch
 
 from streamd.models.scripted import voice
 
 HOSTILE = "../<script>alert(1)</script> --> 'x'.txt"
-Fleet = namedtuple("Fleet", "one two")
-
-
-@pytest.fixture(scope="module", params=["sqlite", "redis"])
-async def fleet(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fleet")
-    if request.param == "sqlite":
-        async with node(folder) as daemon:
-            yield Fleet(daemon, daemon)
-    else:
-        with redis_server(port := free_port(), folder):
-            async with node(folder / "1", port) as one, node(folder / "2", port) as two:
-                yield Fleet(one, two)
 
 
 async def history(daemon, room, query):

@@ -24,13 +24,14 @@ MIGRATIONS = [
     ALTER TABLE outbox ADD COLUMN own_end REAL;
     ALTER TABLE outbox ADD COLUMN at REAL""",
     """ALTER TABLE outbox ADD COLUMN hole TEXT;
+    ALTER TABLE outbox ADD COLUMN lead_s REAL NOT NULL DEFAULT 0;
     UPDATE outbox SET own_start = json_extract(message, '$.start'), own_end = json_extract(message, '$.end')
         WHERE own_start IS NULL;
     CREATE TABLE seen (
         redis TEXT NOT NULL, name_digest TEXT PRIMARY KEY, name TEXT, epoch TEXT NOT NULL, seq INTEGER NOT NULL,
         segments INTEGER NOT NULL, salt TEXT NOT NULL, holes INTEGER NOT NULL)""",
 ]
-_COLUMNS = "room, speaker, message, own_start, own_end, at, hole"
+_COLUMNS = "room, speaker, message, own_start, own_end, at, hole, lead_s"
 
 
 class Outbox:
@@ -80,8 +81,11 @@ class Outbox:
         """They must include all that are in memory."""
 
         def insert(db: sqlite3.Connection) -> None:
-            rows = ((each.room, each.publisher, to_json(each.event), *each.span, each.at, each.hole) for each in writes)
-            db.executemany(f"INSERT INTO outbox ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            rows = (
+                (each.room, each.publisher, to_json(each.event), *each.span, each.at, each.hole, each.lead_s)
+                for each in writes
+            )
+            db.executemany(f"INSERT INTO outbox ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
         await self.database.attempt(insert)
         self._reason = ""
@@ -99,9 +103,9 @@ class Outbox:
         row = await self.database.run(lambda db: db.execute(query, [self._delivered]).fetchone())
         if row is None:
             return (None, self._in_memory[0]) if self._in_memory else None
-        number, room, publisher, message, start, end, at, hole = row
+        number, room, publisher, message, start, end, at, hole, lead_s = row
         event = cast(Final | Revision | Speakers, from_json(message))
-        return number, Write(room, publisher, event, (start, end), at, hole and Hole(hole))
+        return number, Write(room, publisher, event, (start, end), at, hole and Hole(hole), lead_s)
 
     async def remove(self, row: int | None, write: Write) -> None:
         """Takes what `first` gave."""
