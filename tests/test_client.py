@@ -1,15 +1,18 @@
 """The Python client, held to the same cases and the same disturbed talks as the speaker's page."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 
 import pytest
 from resuming import CASES, SEEDS, disturbed_talk, play
 from services import authority, eventually, free_port, redis_server, wire_to
+from serving import daemon_here
 from support import cut, transcript
 from talks import audio, node
 
 import streamd
+from streamd.events import Turn
 from streamd.models.scripted import WORDS
 
 
@@ -113,3 +116,31 @@ async def test_a_refusal_is_raised_with_its_code(scripted_daemon):
     with pytest.raises(streamd.StreamdError, match="no language") as caught:
         await streamd.connect(scripted_daemon.url, language="nonsense").__aenter__()
     assert caught.value.code == "bad_parameter"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_turns_and_labels_go_on_across_a_resume(tmp_path, restarts):
+    events, first, second = [], " ".join(WORDS[:12]), " ".join(WORDS[20:32])
+
+    async def until(stream, count):
+        while sum(isinstance(each, Turn) for each in events) < count:
+            events.append(await anext(stream))
+
+    async with AsyncExitStack() as stack:
+        wire = await stack.enter_async_context(wire_to(await stack.enter_async_context(daemon_here(tmp_path))))
+        stream = await stack.enter_async_context(streamd.connect(wire.address, turns=True, speakers="auto"))
+        await stream.send(audio(first))
+        await stream.flush()
+        await until(stream, 2)
+        await stream.send(audio(second))
+        await until(stream, 3)
+        if restarts:
+            wire.target = authority(await stack.enter_async_context(daemon_here(tmp_path / "2")))
+        wire.cut()
+        await stream.end()
+        events += [event async for event in stream]
+    turns = [each for each in events if isinstance(each, Turn)]
+    assert [(each.turn, each.state) for each in turns] == [(n, state) for n in (0, 1) for state in ("started", "ended")]
+    assert (turns[1].text, turns[3].text, turns[3].audio_end > 7) == (first, second, True)
+    # A new stream cannot know the voice again, so it must not give a label that someone has.
+    assert [each.speaker for each in events if isinstance(each, streamd.Final)] == [0, int(restarts)]

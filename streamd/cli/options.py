@@ -31,6 +31,9 @@ update_option = click.option("--update-ms", type=int, help="The least time betwe
 fillers_option = click.option(
     "--fillers", type=click.Choice(["keep", "drop"]), help='What becomes of "um" and "uh".  [default: drop]'
 )
+numerals_option = click.option(
+    "--numerals/--no-numerals", default=None, help="Write numbers, dates and addresses as people write them."
+)
 device_option = click.option("--device", help="A microphone's number, or part of its name; see streamd devices.")
 server_option = click.option("--server", metavar="URL", help="Use this daemon, with STREAMD_TOKEN if it needs one.")
 

@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from streamd.cli.options import device_option, fillers_option, settings_from, shared_options, update_option
+from streamd.cli.options import (
+    device_option,
+    fillers_option,
+    numerals_option,
+    settings_from,
+    shared_options,
+    update_option,
+)
 from streamd.cli.streams import on_signals
 from streamd.config import Settings
 
@@ -26,6 +33,7 @@ from streamd.config import Settings
 @click.option("--room", metavar="NAME")
 @device_option
 @fillers_option
+@numerals_option
 @update_option
 @shared_options
 def command(mic: bool, room: str | None, device: str | None, **flags: Any) -> None:

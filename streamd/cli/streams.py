@@ -53,6 +53,7 @@ async def stream_opener(
         terms=settings.terms or None,
         translate=settings.translate if "translate" in chosen else None,
         fillers=settings.fillers if "fillers" in chosen else None,
+        numerals=settings.numerals if "numerals" in chosen else None,
         revisions=revisions,
         speakers=speakers,
         room=room,

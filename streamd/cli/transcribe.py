@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 
 import click
 
-from streamd.cli.options import complain, fillers_option, server_option, settings_from, shared_options
+from streamd.cli.options import complain, fillers_option, numerals_option, server_option, settings_from, shared_options
 from streamd.cli.streams import stream_opener
 from streamd.errors import AudioError
 from streamd.text.formats import SUFFIXES, Format
@@ -50,6 +50,7 @@ def _speakers(_: click.Context, __: click.Parameter, text: str | None) -> int | 
 )
 @click.option("--speakers", metavar="auto|N", callback=_speakers, help="Label who speaks, by voice.")
 @fillers_option
+@numerals_option
 @server_option
 @click.option("--room", metavar="NAME", help="Publish to this room of --server.")
 @shared_options

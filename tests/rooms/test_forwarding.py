@@ -13,9 +13,11 @@ from urllib.parse import parse_qs
 import pytest
 from services import authority, eventually, wire_to
 from support import streamd
-from talks import fetch, speak
+from talks import audio, correct, fetch, join, say, speak
 
 from streamd.rooms.forwarding import services as caption_services
+from streamd.rooms.forwarding.dispatch import Dispatch
+from streamd.rooms.forwarding.forwarder import Forwarder
 from streamd.rooms.forwarding.services import Spoken, YouTube, Zoom, zoom_language
 
 SIGNED = "id=2006&ns=GZHkEA==&expire=86400&sparams=id%2Cns%2Cexpire&signature=s3cr+3t"
@@ -54,7 +56,7 @@ class Ingest(BaseHTTPRequestHandler):
             self.answer(status)
 
     def read_body(self, body, query):
-        assert body.endswith("\n")
+        assert body.endswith(("\n", " ") if self.server.service == "zoom" else "\n")
         lines = body.splitlines()
         if self.server.service == "zoom":
             [language] = query.get("lang", [None])
@@ -99,7 +101,7 @@ async def post(service, server, captions, count):
 
 async def test_a_room_reaches_both_services_in_order_through_refusals_cuts_and_a_deletion(scripted_daemon):
     async def said(*texts):
-        await speak(scripted_daemon, "meeting/1", *texts)
+        await speak(scripted_daemon, "meeting/1", *texts, query="partials=false")
         expected.extend(texts)
 
     async def has_arrived():
@@ -134,6 +136,69 @@ async def test_a_room_reaches_both_services_in_order_through_refusals_cuts_and_a
     assert [text for _, text in youtube.lines()] == expected
     assert (list(zoom.taken), list(youtube.taken)) == ([42, 43, 44, 45], [1, 2, 3, 4])
     assert (process.returncode, "Zoom answers 400" in log, "s3cr" in log, "baba" in log) == (0, True, False, False)
+
+
+@asynccontextmanager
+async def forwarding(daemon, room, hold_s=0):
+    async with ingest("zoom") as zoom, ingest("youtube") as youtube:
+        services = [Zoom(zoom.url), YouTube(youtube.url)]
+        forwarder = Forwarder(f"{authority(daemon)}/watch/{room}", None, services, hold_s)
+        running = asyncio.create_task(forwarder.run())
+        await eventually(lambda: forwarder._has_connected)
+        try:
+            yield lambda: [" ".join(text.strip() for _, text in each.lines() if text) for each in (zoom, youtube)]
+        finally:
+            running.cancel()
+
+
+async def test_stable_words_go_before_their_sentence_ends_once_and_under_their_name(scripted_daemon):
+    async with (
+        forwarding(scripted_daemon, "early") as posted,
+        join(scripted_daemon, "early", "mic=Ana&endpointing=false") as ana,
+    ):
+        await ana.send(audio("baba dada fafa gaga"))
+        await eventually(lambda: all(text.startswith("Ana: baba") for text in posted()))
+        await fetch(scripted_daemon, "early", "/segments", "POST", json={"text": "[cough]"})
+        await say(ana, "kiki")
+        await speak(scripted_daemon, "early", "zuzu", query="mic=Bo")
+        await eventually(lambda: all("zuzu" in text for text in posted()))
+        assert {text.replace(" [cough] Ana:", "") for text in posted()} == {"Ana: baba dada fafa gaga kiki Bo: zuzu"}
+
+
+async def test_a_held_caption_goes_as_it_was_corrected_or_not_at_all(scripted_daemon):
+    async with forwarding(scripted_daemon, "held", hold_s=4) as posted, join(scripted_daemon, "held") as speaker:
+        for text in ("baba dada", "fafa", "gaga"):
+            await say(speaker, text)
+        await correct(scripted_daemon, "held", 0, "Siobhán")
+        await correct(scripted_daemon, "held", 1, "")
+        await eventually(lambda: all("gaga" in text for text in posted()))
+        assert posted() == ["Siobhán gaga"] * 2
+
+
+def dispatched(*messages):
+    dispatch, usual = Dispatch(0), {"segment": 0, "start": 0, "end": 1, "language": "en"}
+    return [spoken.text for message in messages for spoken in dispatch.take(usual | message)]
+
+
+@pytest.mark.parametrize(
+    ("last", "rest"),
+    [
+        ("We met on Monday, I think.", ["I think."]),
+        ("We had met on monday I think.", ["I think."]),  # It was decoded again after a restart.
+        ("Another talk begins.", ["Another talk begins."]),
+        ("We met", []),
+    ],
+)
+def test_a_final_adds_only_what_has_not_gone(last, rest):
+    partial = {"type": "partial", "text": "We met on Monday, I", "stable": "We met on Monday, I"}
+    assert dispatched(partial, {"type": "final", "text": last}) == ["We met on Monday,", *rest]
+
+
+def test_labelled_words_wait_for_their_voice_and_each_turn_is_named_once():
+    partial = {"type": "partial", "text": "One two", "stable": "One two", "labelled": True}
+    finals = ({"type": "final", "text": "One two.", "speaker": voice} for voice in (0, 2, 1))
+    names = {"type": "voices", "names": {"0": "Ana", "2": "Ana"}}
+    assert dispatched(names, partial, *finals) == ["Ana: One two.", "One two.", "Speaker 2: One two."]
 
 
 async def test_text_is_sent_as_utf_8_and_stays_text():

@@ -74,7 +74,7 @@ class LeakageGate:
         self._passed_samples = self._learnt_hops = self._sounds = 0
         self._couplings: dict[LeakageGate, Coupling] = {}
         self._gain = 1.0
-        self._patience_s = _PATIENCE_S
+        self._patience_s, self._waits_until_s = _PATIENCE_S, 0.0
 
     @property
     def received_s(self) -> float:
@@ -96,6 +96,8 @@ class LeakageGate:
         self._patience_s = min(_PATIENCE_S, self._patience_s + _PATIENCE_SHARE * len(samples) / SAMPLE_RATE)
         self.quiet_from_s = time.monotonic() + max(QUIET_S, 2 * len(samples) / SAMPLE_RATE)
         if abs(time.time() - self._clock.began_at - self._origin_s - self.received_s) > _LIVE_S:
+            self._waits_until_s = time.monotonic() + _LIVE_S  # Its neighbours reach the present a little later.
+        if time.monotonic() < self._waits_until_s:
             await self._wait_for_neighbours()
         if not self._others():
             return self.drain()

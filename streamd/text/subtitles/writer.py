@@ -16,6 +16,8 @@ from streamd.text.subtitles.timing import LEAD_S, CueTimer, Shown
 # written. So a sign that could be part of any of them is replaced by its full-width form, which no player reads.
 _SRT_MARKUP = re.compile(r"<[^>]*>|<(?=[/A-Za-z])|[{}]|\\(?=[Nnh])|-->")
 _FULL_WIDTH = str.maketrans("<>{}\\", "＜＞｛｝＼")
+# FFmpeg shows the rest of a voice tag as text once it meets a named escape, a brace or a backslash in it.
+_BY_NUMBER = {ord(sign): f"&#{ord(sign)};" for sign in "&<>{}\\"}
 _LABEL_WIDTH = 30  # A longer name is cut short, so that its cue has room for words.
 _OVERLAP_S = 0.3  # A speaker who begins more than this before another has finished gets cues beside theirs.
 
@@ -101,7 +103,7 @@ class Subtitles:
         text = "\n".join(shown.lines)
         if self._kind == "vtt":
             text = html.escape(text, quote=False)
-            text = f"<v {html.escape(shown.voice, quote=False)}>{text}</v>" if shown.voice else text
+            text = f"<v {shown.voice.translate(_BY_NUMBER)}>{text}</v>" if shown.voice else text
             return f"{_time(shown.start_ms, '.')} --> {_time(shown.end_ms, '.')}\n{text}\n\n"
         self._count += 1
         text = _SRT_MARKUP.sub(lambda markup: markup[0].translate(_FULL_WIDTH), text)

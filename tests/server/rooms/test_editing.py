@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from services import eventually
+from serving import daemon_here
 from support import END, FLUSH, converse, pcm, silence, until
 from talks import audio, correct, fetch, final, finals, join, next_of, open_hub, say, speak, stored, watch
 
@@ -156,3 +157,13 @@ async def test_a_model_never_undoes_an_editors_choice_and_the_choice_outlasts_th
 
 async def has_three(hub):
     return (await hub.store.head("choice")).segments == 3
+
+
+async def test_an_assistants_terms_reach_the_running_streams_guidance(tmp_path):
+    async with daemon_here(tmp_path) as daemon, join(daemon, "talk", "term=own") as speaker:
+        await say(speaker, "baba")
+        [stream] = daemon.service.driver._handles
+        await fetch(daemon, "talk", "/terms", "PUT", json={"terms": ["theirs"]})
+        await eventually(lambda: stream.guidance.newest.terms == ("theirs", "own"))
+        await speaker.send(json.dumps({"type": "terms", "terms": ["new"]}))
+        await eventually(lambda: stream.guidance.newest.terms == ("theirs", "new"))

@@ -5,7 +5,7 @@ import re
 import time
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote
 
 from starlette.requests import HTTPConnection
@@ -14,6 +14,7 @@ from streamd.audio.pcm import AudioFormat
 from streamd.config import Fillers, suggest
 from streamd.engine.stream.intake import Declared, Source
 from streamd.errors import ProtocolError, SettingsError
+from streamd.text.numerals.redaction import Redaction, redactions
 from streamd.text.speakers import checked_name
 
 MAX_FRAME_BYTES = 16 << 20
@@ -29,7 +30,6 @@ _TEXT = ("language", "prompt", "term", "fillers", "speakers", "redact")
 _PARAMETERS = (*_FORMAT, *_SWITCHES, *_RESUMING, *_TEXT, "token", "room", "mic", "elapsed")
 _POSITION_DIGITS = 15
 _SPEAKER_DIGITS = 4
-_Redaction = Literal["pci", "ssn", "numbers"]
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -54,7 +54,7 @@ class StreamRequest:
     fillers: Fillers | None
     speakers: int | Literal["auto"] | None
     numerals: bool | None
-    redact: frozenset[_Redaction]
+    redact: frozenset[Redaction]
     turns: bool
     turn: int
     first_speaker: int
@@ -102,13 +102,6 @@ def _speakers(text: str | None) -> int | Literal["auto"] | None:
     if not re.fullmatch("[1-9][0-9]{0,2}", text):
         raise SettingsError(f"speakers must be auto or the number of voices, not {text[:40]!r}")
     return int(text)
-
-
-def _redactions(given: list[str]) -> frozenset[_Redaction]:
-    kinds = frozenset(kind for text in given for kind in text.split(",") if kind)
-    if unknown := kinds - set(get_args(_Redaction)):
-        raise SettingsError(f"redact must be pci, ssn or numbers, not {min(unknown)[:40]!r}")
-    return cast(frozenset[_Redaction], kinds)
 
 
 def _began_at(elapsed: str | None) -> float | None:
@@ -169,7 +162,7 @@ def parse_query(query: str) -> StreamRequest:
         _fillers(given.get("fillers")),
         _speakers(given.get("speakers")),
         switches.get("numerals"),
-        _redactions(repeated["redact"]),
+        redactions(kind for text in repeated["redact"] for kind in text.split(",") if kind),
         switches.get("turns", False),
         whole_number("turn", given.get("turn", "0")),
         whole_number("first_speaker", given.get("first_speaker", "0"), _SPEAKER_DIGITS),
