@@ -42,6 +42,7 @@ def typed(*segments, step=1, language="en", **settings):
     ("segments", "text"),
     [
         (["It works. Really.", "Does it?", "yes it does."], "It works. Really. Does it? Yes it does."),
+        (["ann@example.com is mine."], "ann@example.com is mine."),
         (["I would like to order", "a large pizza."], "I would like to order a large pizza."),
         (["Send it to the", "The office."], "Send it to the the office."),
         (["Send it to", "Maria."], "Send it to Maria."),

@@ -136,7 +136,7 @@ class Manuscript:
 
     def _cased(self, text: str, *, in_doubt: bool) -> str:
         """The model guesses where sentences begin, and here it is known."""
-        word = _FIRST_WORD.match(text)
+        word = None if "@" in text.partition(" ")[0] else _FIRST_WORD.match(text)  # An address keeps its case.
         if word and self._place.opens_sentence and word[0].islower() and (in_doubt or not self._place.takes_space):
             return text[0].upper() + text[1:]
         is_common = word and word[0].istitle() and word[0].lower() in NEVER_NAMES

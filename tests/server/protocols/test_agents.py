@@ -1,4 +1,4 @@
-"""What a telephone agent asks of Deepgram's and OpenAI's protocols, checked with their own SDKs."""
+"""What a telephone agent asks of each protocol, checked with the protocol's own client."""
 
 import asyncio
 import base64
@@ -20,6 +20,9 @@ from support import converse, cut, pcm
 from websockets import InvalidStatus
 from websockets.asyncio.client import connect
 
+import streamd
+from streamd.cli.streams import stream_opener
+from streamd.dictation.text.guidance import guided
 from streamd.models.scripted import Scripted
 
 RAW = "encoding=linear16&sample_rate=16000"
@@ -178,3 +181,30 @@ async def test_semantic_vad_commits_when_the_caller_has_finished(daemon):
     buffer = [event for event in events if event.type.startswith("input_audio_buffer")]
     assert [event.type.split(".")[1] for event in buffer] == ["speech_started", "speech_stopped", "committed"] * 2
     assert len({event.item_id for event in buffer[:3]}) == 1
+
+
+async def heard(stream, audio):
+    async with stream:
+        await stream.send(audio)
+        await stream.end()
+        return [event async for event in stream]
+
+
+async def test_our_client_gets_turns_and_a_room_stores_no_card(daemon, tmp_path):
+    audio = pcm(said("My card is four one one one,", 1.3, "two two two two. Can you help?", 1, "Thanks.", 1))
+    events = await heard(streamd.connect(daemon.url, room="call", redact=["pci"], turns=True), audio)
+    texts = [event.text for event in events if isinstance(event, streamd.Turn) and event.state == "ended"]
+    assert texts == ["My card is [REDACTED]. Can you help?", "Thanks."]
+    stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert b"[REDACTED]" in stored
+    assert b"two two" not in stored and b"41112222" not in stored and b'"four"' not in stored
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+async def test_dictation_has_its_own_setting(daemon, is_remote):
+    audio = said("Pay forty two dollars.", 1).tobytes()
+    for numerals, text in {True: "Pay $42.", False: "Pay forty two dollars."}.items():
+        settings = guided(streamd.Settings(model="scripted", numerals=not numerals, dictation={"numerals": numerals}))
+        async with stream_opener(settings, daemon.url if is_remote else None, partials=True) as open_stream:
+            events = await heard(open_stream(), audio)
+        assert [event.text for event in events if isinstance(event, streamd.Final)] == [text]
