@@ -25,7 +25,7 @@ def _is_month(token: MarkedWord) -> bool:
 def _two_digits(words: WordReader, first: int) -> Numeral | None:
     """The minutes of a time or the end of a year, such as "oh five" or "forty"."""
     if words[first].plain in (*ZEROS, "zero", "0"):
-        digit = None if words[first].closing else cardinal(words, first + 1)
+        digit = None if words[first].closing.strip("'’") else cardinal(words, first + 1)
         return Numeral(digit.end, f"0{digit.figures}") if digit and len(digit.figures) == 1 else None
     number = cardinal(words, first)
     return number if number and len(number.figures) == 2 else None

@@ -30,7 +30,7 @@ UNITS = LARGE_SCALES | {
     "a.m",
 }
 
-_DIGITS = dict(zip("oh zero one two three four five six seven eight nine".split(), "00123456789", strict=True))
+_DIGITS = dict(zip("o oh zero one two three four five six seven eight nine".split(), "000123456789", strict=True))
 _SEPARATORS = {"dash": "-", "hyphen": "-", "slash": "/"}
 _LEAST_SINGLES = 3
 _PHONE_DIGITS = 7
@@ -89,6 +89,8 @@ def _chain(words: WordReader, first: int) -> Group | None:
             figures, count = figures + _DIGITS[part] * count, 1
         else:
             return None
+    if count == 1 and not figures.strip("0"):
+        return None  # "Oh-oh" is an exclamation.
     if count == 1:
         return Group(first, first + 1, figures, len(figures))
     last = _DIGITS.get(words.after(first).plain)
