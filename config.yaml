@@ -27,6 +27,9 @@ translate: false
 # What becomes of "um" and "uh", where the model writes them: drop or keep. Dictation has its own setting.
 fillers: drop
 
+# Write numbers, amounts, dates, times, spelled codes and e-mail addresses as people do. A stream may choose for itself.
+numerals: false
+
 # The least time between partials, from 64 to 10000. Lower shows words sooner and uses more CPU.
 # Under load the spacing widens by itself.
 update_ms: 320
@@ -62,6 +65,10 @@ max_streams:
 
 # Silero VAD as an ONNX file. The default is the one in the silero-vad package, else the hub's.
 vad_model:
+
+# The checkpoint of CAM++ that labels speakers: a file, or a folder or hub id that has campplus_cn_en_common.pt.
+# The default is its makers' copy, which is downloaded from ModelScope when a stream first asks for labels.
+speaker_model:
 
 # Where built graphs are kept; safe to delete. The default is the user's cache folder.
 # Downloads go to the Hugging Face cache, which HF_HOME moves.
@@ -157,6 +164,9 @@ dictation:
 
   # keep, or drop to leave out "um", "uh" and stammered repeats.
   fillers: keep
+
+  # Write numbers, amounts, dates, times, spelled codes and e-mail addresses as people do.
+  numerals: false
 
   # More ways to say a command, such as {Komma: comma, neue Zeile: new line}. In a variable, give JSON.
   command_words: {}

@@ -67,6 +67,7 @@ class DictationSettings(_Section):
     commands: bool = False
     punctuation: Literal["auto", "spoken"] = "auto"
     fillers: Fillers = "keep"
+    numerals: bool = False
     command_words: Table = {}
     vocabulary: Phrases = ()
     replacements: Table = {}
@@ -82,6 +83,7 @@ class Settings(_Section):
     terms: Annotated[Phrases, AfterValidator(checked_terms)] = ()
     translate: bool = False
     fillers: Fillers = "drop"
+    numerals: bool = False
     update_ms: int = Field(320, ge=64, le=10_000)
     endpointing: bool = True
     endpoint_ms: int = Field(600, ge=100, le=30_000)
@@ -93,6 +95,7 @@ class Settings(_Section):
     threads: int | None = Field(None, ge=1, le=1_024)
     max_streams: int | None = Field(None, ge=1, le=4_096)
     vad_model: UserPath | None = None
+    speaker_model: str | None = Field(None, min_length=1)
     cache_dir: UserPath = Field(default_factory=lambda: platformdirs.user_cache_path("streamd"))
 
     host: str = Field("127.0.0.1", min_length=1)
