@@ -4,13 +4,16 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import click
 import numpy as np
 import stand_ins
+from reporting import UPDATE_S, in_updates
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import load_settings
@@ -19,13 +22,18 @@ from streamd.measure import SAMPLE_MANIFEST
 from streamd.measure.manifest import read_manifest
 from streamd.models import parakeet, whisper
 from streamd.models.contract import Chunk, Guidance, Model
-from streamd.models.parakeet.requests import MELS_PER_FRAME, EncodeFrames
+from streamd.models.families import family_in
+from streamd.models.hub import fetch
+from streamd.models.parakeet.encoding import CELLS
+from streamd.models.parakeet.requests import FRAME_SAMPLES
+from streamd.models.parakeet.resident.decoder import WEIGHINGS
+from streamd.models.parakeet.resident.requests import NONE, ROW_SAMPLES, Advance, Cursor, EncodeHeard, Heard, Weigh
 from streamd.models.whisper.requests import MAX_ASKED, PAGE_CELLS, STEM_FRAMES, Decode, Encode, View
+from streamd.runtime.providers import Runtime
 
-UPDATE_S = 0.32
 TRIALS = 25
 MOST_STEPPED = 20
-MOST_JOINED = 6  # Rows for each stream.
+MOST_WEIGHED = WEIGHINGS.allowed[-1]
 CONTEXT_GIB = 1.0  # Left for what the stand-ins do not count: CUDA's context, its libraries and the captured graphs.
 PER_STEP = ("launches", "kernels", "synchronisations", "bytes_up", "bytes_down")
 
@@ -65,17 +73,16 @@ def strain_whisper(model: Model, slots: int, random: np.random.Generator) -> Non
 
 
 def strain_parakeet(model: Model, slots: int, random: np.random.Generator) -> None:
-    cells, sizes, encodes = model.backend.rings.cells, model.checkpoint.sizes, []
-    most_rows, most_past = up_to(random, cells), up_to(random, cells)
+    most_rows, most_past, most_heard, encodes = up_to(random, CELLS), up_to(random, CELLS), up_to(random, 128), []
     for slot in range(up_to(random, slots)):
-        rows = up_to(random, most_rows)
-        past, mels = min(up_to(random, most_past), cells - rows), np.zeros((rows * MELS_PER_FRAME, sizes.mel_bins))
-        encodes.append((slot, EncodeFrames(mels.astype(np.float32), 0, past, past + rows)))
-    model.backend.encode(encodes)
-    states = np.zeros((up_to(random, slots), sizes.decoder_layers, 2, sizes.decoder_width), np.float32)
-    model.backend.predict(np.zeros(len(states), np.int64), states)
-    frames = np.zeros((up_to(random, slots * MOST_JOINED), sizes.decoder_width), np.float32)
-    model.backend.join(frames, frames)
+        rows, frames = up_to(random, most_rows), up_to(random, most_heard)
+        past = min(up_to(random, most_past), CELLS - rows)
+        heard = Heard(np.zeros(1 + ROW_SAMPLES + (frames - 1) * FRAME_SAMPLES, np.float32), 0, frames)
+        encodes.append((slot, EncodeHeard(heard, 0, past, past + rows, False, 0, rows, 0)))
+    model.encoder.encode(encodes)
+    cursor = Cursor(NONE, 0, 0)
+    model.decoder.advance([(slot, Advance(cursor, ())) for slot in range(up_to(random, min(slots, model.max_batch)))])
+    model.decoder.weigh([(slot, Weigh(cursor, NONE)) for slot in range(up_to(random, min(slots, MOST_WEIGHED)))])
 
 
 @main.command()
@@ -96,7 +103,7 @@ def start(models: tuple[str, ...], gib: float, streams: int | None) -> None:
                 if loaded.family is whisper.FAMILY:
                     strain_whisper(model, loaded.slots, random)
                 elif loaded.family is parakeet.FAMILY:
-                    strain_parakeet(model, loaded.slots, random)
+                    model.runtime.in_turn(partial(strain_parakeet, model, loaded.slots, random))
                 guidance = Guidance("en", terms=("babe",))
                 count = up_to(random, min(loaded.slots, MOST_STEPPED))
                 model.step([(model.open(slot, guidance), chunk) for slot in range(count)])
@@ -112,58 +119,72 @@ def start(models: tuple[str, ...], gib: float, streams: int | None) -> None:
             print(json.dumps(figures), flush=True)
 
 
-def record(model: Model, chunks: list[Chunk]) -> list[list]:
-    """What the decoder answers to each request of one stream."""
-    answers, decode, state = [], model.backend.decode, model.open(0, Guidance("en"))
+def decoder_calls(model: Model, instead: Callable[..., list]) -> ExitStack:
+    """Meanwhile each call that brings results down is `instead(the real one, its batch, ...)`."""
+    owner, names = (model.decoder, ("advance", "weigh")) if hasattr(model, "decoder") else (model.backend, ("decode",))
+    patches = ExitStack()
+    for name in names:
+        patches.enter_context(patch.object(owner, name, partial(instead, getattr(owner, name))))
+    return patches
 
-    def noting(batch: list, threads: int = 1) -> list:
-        answers.extend(found := decode(batch, threads))
+
+def record(name: str, guidance: Guidance, chunks: list[Chunk]) -> list:
+    """What the decoder answers to each request of one stream, on the CPU. Only Parakeet asks otherwise on a GPU."""
+    family = family_in(folder := fetch(name))
+    as_on_a_gpu, answers = family is parakeet.FAMILY, []
+    settings = load_settings(model=name, precision="float32" if as_on_a_gpu else "auto")
+    model = family.load(settings, folder, Runtime("cpu", 1, settings.cache_dir, fixed_shapes=as_on_a_gpu))
+    model.reserve(1)
+
+    def noting(call: Callable[..., list], *arguments: object) -> list:
+        answers.extend(found := call(*arguments))
         return found
 
-    with patch.object(model.backend, "decode", noting):
+    with decoder_calls(model, noting):
+        state = model.open(0, guidance)
         for chunk in chunks:
             model.step([(state, chunk)])
     return answers
 
 
-def step_costs(model: Model, chunks: list[Chunk], answers: list[list], streams: int) -> dict[str, float]:
+def step_costs(model: Model, guidance: Guidance, chunks: list[Chunk], answers: list, streams: int) -> dict[str, float]:
     """Streams say the sample over and over, each from another moment. The decoder's answers are the recorded ones."""
-    decode, scripts = model.backend.decode, {}
+    scripts, costs = {}, []
 
-    def answering(batch: list, threads: int = 1) -> list:
-        decode(batch, threads)
+    def answering(call: Callable[..., list], batch: list, *arguments: object) -> list:
+        call(batch, *arguments)
         return [next(scripts[slot]) for slot, _ in batch]
 
     def speaker(slot: int) -> Iterator[tuple | None]:
         yield from [None] * (slot * len(chunks) // streams)
         while True:
-            state, scripts[slot] = model.open(slot, Guidance("en")), iter(answers)
+            state, scripts[slot] = model.open(slot, guidance), iter(answers)
             yield from ((state, chunk) for chunk in chunks)
 
     speakers = [speaker(slot) for slot in range(streams)]
-    with patch.object(model.backend, "decode", answering):
-        for _ in range(2):  # In the first round they join.
+    with decoder_calls(model, answering):
+        for _ in range(2 * len(chunks)):
             before, started_s = stand_ins.counts(), time.process_time()
-            for _ in chunks:
-                model.step([entry for entry in map(next, speakers) if entry])
-    costs = {key: stand_ins.counts()[key] - before[key] for key in PER_STEP}
-    costs["host_ms"] = (time.process_time() - started_s) * 1_000
-    return {key: round(total / len(chunks), 1) for key, total in costs.items()}
+            model.step([entry for entry in map(next, speakers) if entry])
+            host_ms, after = (time.process_time() - started_s) * 1_000, stand_ins.counts()
+            costs.append({key: after[key] - before[key] for key in PER_STEP} | {"host_ms": host_ms})
+    costs = costs[len(chunks) :]  # In the first round they join.
+    means = {key: round(float(np.mean([each[key] for each in costs])), 1) for key in costs[0]}
+    return means | {f"most_{key}": max(each[key] for each in costs) for key in ("synchronisations", "bytes_up")}
 
 
 @main.command()
-@click.option("--model", default="base")
+@click.option("--model", default="parakeet", help="A Parakeet or a Whisper.")
 @click.option("--streams", "counts", default="1,32,128")
-def steps(model: str, counts: str) -> None:
-    """Print the mean cost of a Whisper step, in which every stream brings 320 ms of speech."""
-    samples, size = read_manifest(SAMPLE_MANIFEST)[0].samples(), int(UPDATE_S * SAMPLE_RATE)
-    parts = np.split(samples, range(size, len(samples), size))
-    chunks = [Chunk(part, np.ones_like(part), 0, closes=part is parts[-1]) for part in parts]
-    answers = record(load(load_settings(model=model, provider="cpu", max_streams=1)).model, chunks)
-    sizes = [int(count) for count in counts.split(",")]
+@click.option("--language", default="en")
+@click.option("--term", "terms", multiple=True, help="Every stream favours it.")
+def steps(model: str, counts: str, language: str, terms: tuple[str, ...]) -> None:
+    """Print the mean cost of a step, in which every stream brings 320 ms of speech."""
+    chunks, guidance = in_updates(read_manifest(SAMPLE_MANIFEST)[0].samples()), Guidance(language, terms=terms)
+    answers, sizes = record(model, guidance, chunks), [int(count) for count in counts.split(",")]
     loaded = on_stand_ins(model, max(sizes))
     for streams in sizes:
-        costs = step_costs(loaded.model, chunks, answers, streams)
+        costs = step_costs(loaded.model, guidance, chunks, answers, streams)
         host_limit = round(streams * UPDATE_S * 1_000 / costs["host_ms"])
         print(json.dumps({"streams": streams, **costs, "streams_that_fill_a_core": host_limit}), flush=True)
 

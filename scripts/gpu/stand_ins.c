@@ -43,7 +43,19 @@ int stand_in_launch(void) {
     return 0;
 }
 
+// Streams do not wait for each other, so it is a fault for a thread to use one while its last may be busy.
+
+static void *const IDLE = (void *)-1;
+static __thread void *busy_stream = IDLE;
+
+static void use_stream(void *stream) {
+    if (capturing) return;
+    COUNT(faults, busy_stream != IDLE && busy_stream != stream);
+    busy_stream = stream;
+}
+
 int stand_in_synchronise(void) {
+    busy_stream = IDLE;
     COUNT(synchronisations, 1);
     COUNT(faults, capturing);
     return 0;
@@ -62,14 +74,18 @@ int own___cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void
     return 0;
 }
 
-int own___cudaLaunchKernel(void *kernel, dim3 grid, dim3 block) {
+int own___cudaLaunchKernel(void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, void *stream) {
+    use_stream(stream);
     int empty = !grid.x || !grid.y || !grid.z || !block.x;
     int too_large = grid.x > INT32_MAX || grid.y > MAX_GRID_HEIGHT || grid.z > MAX_GRID_HEIGHT;
     COUNT(faults, empty || too_large || block.x * block.y * block.z > MAX_THREADS);
     return stand_in_launch();
 }
 
-int own_cudaLaunchKernel(void *kernel, dim3 grid, dim3 block) { return own___cudaLaunchKernel(kernel, grid, block); }
+int own_cudaLaunchKernel(void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, void *stream) {
+    return own___cudaLaunchKernel(kernel, grid, block, arguments, shared, stream);
+}
+
 void *own___cudaRegisterFatBinary(void *binary) { return binary; }
 
 int own_cudaStreamBeginCapture(void) {
@@ -82,7 +98,8 @@ int own_cudaStreamEndCapture(void *stream, long *graph) { capturing = 0, *graph 
 int own_cudaStreamIsCapturing(void *stream, int *status) { *status = capturing; return 0; }
 int own_cudaGraphInstantiate(long *runnable, long graph) { *runnable = graph; return 0; }
 
-int own_cudaGraphLaunch(long runnable) {
+int own_cudaGraphLaunch(long runnable, void *stream) {
+    use_stream(stream);
     COUNT(launches, 1);
     COUNT(kernels, runnable - 1);
     return 0;
@@ -135,15 +152,18 @@ static void copy(void *target, void *source, size_t size, int direction) {
     COUNT(faults, capturing && (direction == HOST_TO_DEVICE || direction == DEVICE_TO_HOST));
     // The runtime reads some small tensors back, such as shapes.
     if (size <= SMALL_COPY) memmove(target, source, size);
+    else if (direction == DEVICE_TO_HOST) memset(target, 0, size);
 }
 
 int own_cudaMemcpy(void *target, void *source, size_t size, int direction) {
+    use_stream(0);
     copy(target, source, size, direction);
     stand_in_launch();
     return stand_in_synchronise();
 }
 
-int own_cudaMemcpyAsync(void *target, void *source, size_t size, int direction) {
+int own_cudaMemcpyAsync(void *target, void *source, size_t size, int direction, void *stream) {
+    use_stream(stream);
     copy(target, source, size, direction);
     return stand_in_launch();
 }

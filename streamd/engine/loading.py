@@ -19,8 +19,8 @@ from streamd.config import AUTO, Settings
 from streamd.engine.self_test import Proof, SelfTestError, cpu_self_test, self_test
 from streamd.engine.stream.options import StreamOptions
 from streamd.errors import ModelError, ProviderError, SettingsError, StreamdError, one_line
-from streamd.models.contract import Chunk, Family, Guidance, Model, Threading
-from streamd.models.families import FALLBACK, SHORT_NAMES, built_in, family_in
+from streamd.models.contract import Chunk, Family, Guidance, KnownModel, Model, Threading
+from streamd.models.families import FALLBACK, KNOWN, SHORT_NAMES, built_in, family_in
 from streamd.models.hub import fetch
 from streamd.models.vad.detector import BLOCK_SAMPLES, Vad, VadState, find_silero
 from streamd.runtime import nvidia
@@ -43,6 +43,8 @@ _GPU_SLOTS = 128
 _SECOND_SLOTS = 10  # Files and uploads may have eight of them.
 _CORES_PER_SECOND_WORKER = 4
 _MEMORY_SHARE = 0.5  # State slots may take this much of the memory.
+_BETTER_SHARE = 0.7  # Of a card, for the model that `auto` prefers.
+_GPU_BYTES_PER_BYTE = 3.3  # Half precision doubles a model's size on a CPU, and slots and batches need the rest.
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,15 @@ def _load_on(
     most_workers = 1 if on_gpu else workers or min(settings.max_streams or cores, cores, _MAX_WORKERS)
     session_workers, session_threads = share_cores(cores, most_workers)
     runtime = Runtime(provider, 1 if on_gpu else session_threads, settings.cache_dir, on_gpu, session_type)
+    is_fallback = is_auto and settings.model == FALLBACK.repository
+    if is_fallback and on_gpu and settings.max_streams is None:
+        runtime.kept_back_bytes = _better_models_share(runtime.memory_bytes)
     model = family.load(settings, folder, runtime)
     workers, step_cores = (most_workers, cores) if model.threading is Threading.PER_STEP else (session_workers, 1)
     try:
         slots, stream_cost = _size(model, settings, runtime, workers, must_measure=is_auto)
-        spare = range(slots, slots + workers * (is_auto and settings.model == FALLBACK.repository))
+        spare = range(slots, slots + workers * is_fallback)
+        runtime.kept_back_bytes = 0
         model.reserve(spare.stop)
         if on_gpu:
             _probe(model, settings, 0.5, 1)
@@ -145,6 +151,18 @@ def _load_on(
         raise ModelError(f"{settings.model} cannot run on {provider}: {one_line(error)}") from error
     log.info("%s runs on %s", settings.model, _describe(provider, cores))
     return Loaded(model, family, vad, runtime, slots, workers, model.max_batch, step_cores, stream_cost, proof, spare)
+
+
+def _better_models_share(free_bytes: int) -> int:
+    """What `auto`'s fallback leaves of a card. If the rest would hold no better model, it takes all."""
+    share_bytes = int(free_bytes * _BETTER_SHARE)
+    better = [model for model in KNOWN if model.errors < FALLBACK.errors]
+    return share_bytes if share_bytes >= min(map(least_gpu_bytes, better)) else 0
+
+
+def least_gpu_bytes(model: KnownModel) -> float:
+    """The free memory that a card needs for a model's weights, with some slots and small batches."""
+    return model.memory_gb * 1e9 * _GPU_BYTES_PER_BYTE
 
 
 def _reference(settings: Settings, family: Family, folder: Path, cores: int) -> Model[Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamd.config import AUTO, Settings
-from streamd.engine.loading import Loaded, load
+from streamd.engine.loading import Loaded, least_gpu_bytes, load
 from streamd.errors import ModelError, StreamdError, one_line
 from streamd.models.contract import KnownModel, language_code
 from streamd.models.families import FALLBACK, KNOWN, SHORT_NAMES
@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 _QUICK_SHARE = 0.35  # Of the cores. A model that needs more for one speaker shows its words late.
 _MOST_CORES = 4  # One step gains little from more.
 _MEMORY_SHARE = 0.4  # A model may take this much of the memory. Building it takes more for a while.
-_GPU_BYTES_PER_BYTE = 2  # A GPU holds the weights in half precision, and not in eight bits.
 
 
 class Appraisal(NamedTuple):
@@ -34,7 +33,7 @@ def appraise(settings: Settings, first: Loaded) -> list[Appraisal]:
 def _objection(model: KnownModel, settings: Settings, first: Loaded) -> str | None:
     language, runtime = language_code(settings.language), first.runtime
     share = first.stream_cost * model.cost / min(settings.threads or usable_cores(), _MOST_CORES)
-    needed_bytes = model.memory_gb * 1e9 * (_GPU_BYTES_PER_BYTE if runtime.on_gpu else 1)
+    needed_bytes = least_gpu_bytes(model) if runtime.on_gpu else model.memory_gb * 1e9 / _MEMORY_SHARE
     if model.errors >= FALLBACK.errors:
         return f"it is no more accurate than {FALLBACK.name}"
     if model.repository == SHORT_NAMES.get(settings.refine_model or "", settings.refine_model):
@@ -43,8 +42,8 @@ def _objection(model: KnownModel, settings: Settings, first: Loaded) -> str | No
         return "it does not translate"
     if model.languages and language not in (AUTO, *model.languages):
         return f"it lacks the language {language}"
-    if needed_bytes > _MEMORY_SHARE * runtime.memory_bytes:
-        return f"it needs {needed_bytes / _MEMORY_SHARE / 1e9:.0f} GB of memory"
+    if needed_bytes > runtime.memory_bytes:
+        return f"it needs {needed_bytes / 1e9:.0f} GB of memory"
     if share > _QUICK_SHARE and not runtime.on_gpu:
         return f"one speaker would take {share:.0%} of the cores"
     return None

@@ -6,7 +6,7 @@ import wave
 from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -36,6 +36,12 @@ class Proof(Enum):
     CHECKPOINT = "its predictions are those of a plain computation from the checkpoint"
     CPU = "it wrote what it writes on the CPU"
     NONE = "it does not write the English sentence, and there is nothing else to compare it with"
+
+
+@runtime_checkable
+class ChecksShapes(Protocol):
+    def faulty_shapes(self, samples: Floats) -> list[str]:
+        """Run every graph in every shape, and name those that disagree with the others. This overwrites slot 0."""
 
 
 class SelfTestError(ProviderError):
@@ -72,6 +78,16 @@ def self_test(model: Model[Any], provider: str, slots: int, on_cpu: Callable[[],
 
     `on_cpu` loads the same model there, with one slot. That is needed only for a model that does not know English.
     """
+    proof = _test_text(model, provider, slots, on_cpu)
+    if isinstance(model, ChecksShapes) and (faults := model.faulty_shapes(_samples())):
+        raise SelfTestError(
+            f"{provider} failed its self-test: {model.name} computes something else in its {', '.join(faults[:3])}; "
+            "try precision float32 or another --provider"
+        )
+    return proof
+
+
+def _test_text(model: Model[Any], provider: str, slots: int, on_cpu: Callable[[], Model[Any]]) -> Proof:
     texts = _transcribe(model, min(slots, _STREAMS))
     if all(_agree(text, TEXT) for text in texts):
         return Proof.TEXT

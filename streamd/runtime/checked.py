@@ -9,6 +9,9 @@ import numpy as np
 
 from streamd.runtime.session import Array, DeviceTensor, Providers, Session, Tensors
 
+TOLERANCE = 0.05
+"""Of a tensor's size, or of its whole numbers. Rounding stays well inside it, and a fault does not."""
+
 
 def _on_host(tensor: Array | DeviceTensor) -> Array:
     return tensor.to_host() if isinstance(tensor, DeviceTensor) else tensor

@@ -14,7 +14,7 @@ import psutil
 from streamd.errors import ModelError, ProviderError
 from streamd.runtime import nvidia
 from streamd.runtime.cache import built_folder, fingerprint
-from streamd.runtime.device import on_device_thread
+from streamd.runtime.device import on_device_thread, work_queue
 from streamd.runtime.packages import CLASH_REMEDY, runtime_packages
 from streamd.runtime.session import CPU, CUDA, TENSORRT, Providers, Session
 
@@ -100,6 +100,7 @@ class Runtime:
     fixed_shapes: bool = False
     session_type: type[Session] = Session
     sessions: dict[str, Session] = field(default_factory=dict)
+    kept_back_bytes: int = 0  # Of a GPU, for a model that is still to load.
 
     @property
     def on_gpu(self) -> bool:
@@ -112,7 +113,7 @@ class Runtime:
     @property
     def memory_bytes(self) -> int:
         """Of a GPU, only what is free now, because another model or program may share it."""
-        return nvidia.free_memory_bytes() if self.on_gpu else psutil.virtual_memory().total
+        return nvidia.free_memory_bytes() - self.kept_back_bytes if self.on_gpu else psutil.virtual_memory().total
 
     def in_turn(self, work: Callable[[], Result]) -> Result:
         """Run several replays with nothing between them, because each overwrites the outputs of its last."""
@@ -153,6 +154,9 @@ class Runtime:
             session.forget_replays()
 
     def _load(self, name: str, graph: Path | bytes, providers: Providers, threads: int) -> Session:
+        if providers:
+            stream = {"user_compute_stream": str(on_device_thread(lambda: work_queue(self.device).handle))}
+            providers = [(provider, {**options, **stream}) for provider, options in providers]
         session = self.session_type(graph, threads, providers)
         # The runtime falls back to the CPU in silence, and lists a provider even when it gave it nothing to do.
         wanted = providers[0][0] if providers else CPU

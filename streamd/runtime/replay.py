@@ -1,20 +1,16 @@
 """Runs a graph again and again at fixed addresses, which lets CUDA replay all its kernels with one launch.
 
-Such a run costs the host one copy up, one launch, one wait and one copy down, however large the graph is.
+Such a run costs the host one copy up and one launch, however large the graph is. It waits only if something comes down.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
-from streamd.runtime.device import Block, MirroredBlock
+from streamd.runtime.device import ALIGNMENT, Block, Bytes, work_queue
 from streamd.runtime.tensors import Array, DeviceTensor, Tensors, size_bytes
-
-_ALIGNMENT = 256  # what CUDA gives its own allocations, and what TensorRT demands
-
-AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
 class Form(NamedTuple):
@@ -22,10 +18,10 @@ class Form(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class _PackedInputs(NamedTuple, Generic[AnyBlock]):
+class _PackedInputs(NamedTuple):
     """Tensors side by side in the first `size` bytes of a block."""
 
-    block: AnyBlock
+    block: Block
     size: int
     forms: Mapping[str, Form]
     offsets: Mapping[str, int]
@@ -34,33 +30,32 @@ class _PackedInputs(NamedTuple, Generic[AnyBlock]):
         for name, (shape, dtype) in self.forms.items():
             bind_one(name, self.block.device, 0, dtype.type, shape, self.block.address + self.offsets[name])
 
+    def views(self, copy: Bytes) -> dict[str, Array]:
+        """The tensors in the host's copy of those bytes."""
+        return {name: np.ndarray(*form, copy, self.offsets[name]) for name, form in self.forms.items()}
 
-class _Shelf(Generic[AnyBlock]):
+
+class _Shelf:
     """A block that all of a graph's shapes share. One that outgrows it gets a new block, so run the largest first."""
 
-    def __init__(self, kind: type[AnyBlock], device: str) -> None:
-        self._kind, self._block = kind, kind(_ALIGNMENT, device)
+    def __init__(self, device: str) -> None:
+        self._block = Block(ALIGNMENT, device)
 
-    def pack(self, forms: Mapping[str, Form]) -> _PackedInputs[AnyBlock]:
+    def pack(self, forms: Mapping[str, Form]) -> _PackedInputs:
         offsets, size = {}, 0
         for name, form in forms.items():
-            offsets[name] = size + -size % _ALIGNMENT
+            offsets[name] = size + -size % ALIGNMENT
             size = offsets[name] + size_bytes(*form)
         if size > self._block.size:
-            self._block = self._kind(size, self._block.device)
+            self._block = Block(size, self._block.device)
         return _PackedInputs(self._block, size, forms, offsets)
-
-
-def _host_views(packed: _PackedInputs[MirroredBlock]) -> dict[str, Array]:
-    return {name: np.ndarray(*form, packed.block.host, packed.offsets[name]) for name, form in packed.forms.items()}
 
 
 class Shelves:
     """The memory of all the replays of one graph. Each run overwrites the outputs of the one before."""
 
     def __init__(self, device: str) -> None:
-        self.sent, self.fetched = _Shelf(MirroredBlock, device), _Shelf(MirroredBlock, device)
-        self.kept = _Shelf(Block, device)
+        self.sent, self.fetched, self.kept = _Shelf(device), _Shelf(device), _Shelf(device)
 
 
 class Replay:
@@ -82,7 +77,7 @@ class Replay:
         self._sent = shelves.sent.pack({name: Form(each.shape, each.dtype) for name, each in arrays.items()})
         self._kept = shelves.kept.pack({name: form for name, form in outputs.items() if name in keep})
         self._fetched = shelves.fetched.pack({name: form for name, form in outputs.items() if name not in keep})
-        self._sent_views, self._fetched_views = _host_views(self._sent), _host_views(self._fetched)
+        self._queue = work_queue(self._sent.block.device)
 
         self._kept.bind(self._binding.bind_output)
         self._fetched.bind(self._binding.bind_output)
@@ -98,13 +93,18 @@ class Replay:
 
     def run(self, inputs: Tensors, *, rebind: bool) -> dict[str, Any]:
         """An input that a node on the CPU reads is copied when it is bound, so a graph that has one must `rebind`."""
-        for name, view in self._sent_views.items():
-            view[...] = inputs[name]
-        if self._sent.size:
-            self._sent.block.upload(self._sent.size)
+        queue, sent, fetched = self._queue, self._sent, self._fetched
+        if sent.size:
+            staged = queue.stage(sent.size)
+            for name, view in sent.views(staged).items():
+                view[...] = inputs[name]
+            queue.upload(sent.block.address, staged)
         if rebind:
+            queue.wait()
             self._bind_inputs()
         self._session.run_with_iobinding(self._binding, self._options)
-        if self._fetched.size:
-            self._fetched.block.download(self._fetched.size)
-        return {**self._kept_tensors, **{name: view.copy() for name, view in self._fetched_views.items()}}
+        queue.launched()
+        if not fetched.size:
+            return dict(self._kept_tensors)
+        views = fetched.views(queue.download(fetched.block.address, fetched.size))
+        return {**self._kept_tensors, **{name: view.copy() for name, view in views.items()}}

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from streamd.errors import ModelError, one_line
-from streamd.runtime.device import on_device_thread
+from streamd.runtime.device import catch_up, on_device_thread
 from streamd.runtime.replay import Form, Replay, Shelves
 from streamd.runtime.tensors import Array, DeviceTensor, Tensors
 
@@ -73,6 +73,7 @@ class Session:
         self.inputs, self.outputs = _ports(self._session.get_inputs()), _ports(self._session.get_outputs())
         # The runtime refuses to capture a graph in which a node on the CPU reads more of an input than its shape.
         self.captures = any("enable_cuda_graph" in own for _, own in providers)
+        self._rebinds = bool(providers) and not self.captures and CPU in self.placement
         self._replays: dict[object, Replay] = {}
         self._shelves: Shelves | None = None
         self._graph_ids, self._uncaptured = count(1), _run_options(_UNCAPTURED)
@@ -96,7 +97,7 @@ class Session:
         """Outputs named in `into` are written there, those in `keep` stay on the device, and the rest are arrays.
 
         `replay` reuses the buffers, and any CUDA graph, of the last run with the same shapes and device tensors.
-        What it keeps is then good only until this session's next run.
+        What it keeps is then good only until this session's next run. With no array to return, it does not wait.
         """
         if replay:
             return on_device_thread(lambda: self._replay(inputs, into or {}, keep))
@@ -106,9 +107,11 @@ class Session:
 
     def forget_replays(self) -> None:
         """They keep alive the device tensors that they were made with."""
+        catch_up(self.device)
         self._replays.clear()
 
     def _run_once(self, inputs: Tensors, into: Mapping[str, DeviceTensor], keep: Collection[str]) -> dict[str, Any]:
+        catch_up(self.device)
         binding = self._bind(inputs, into, keep)
         self._session.run_with_iobinding(binding, self._uncaptured)
         values = zip(self.outputs, binding.get_outputs(), strict=True)
@@ -139,8 +142,9 @@ class Session:
             }
             self._shelves = self._shelves or Shelves(self.device)
             options = _run_options(next(self._graph_ids))
+            options.add_run_config_entry("disable_synchronize_execution_providers", "1")
             self._replays[key] = Replay(self._session, options, self._shelves, inputs, outputs, into, keep)
-        return self._replays[key].run(inputs, rebind=not self.captures)
+        return self._replays[key].run(inputs, rebind=self._rebinds)
 
 
 def _run_options(graph_id: int) -> ort.RunOptions:

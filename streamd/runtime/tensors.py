@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import DTypeLike, NDArray
 
-from streamd.runtime.device import clear
+from streamd.runtime.device import catch_up, clear
 
 Array = NDArray[Any]
 
@@ -50,6 +50,7 @@ class DeviceTensor:
         clear(self.value.device_name(), self.value.data_ptr() + first * stride, count * stride)
 
     def to_host(self) -> Array:
+        catch_up(self.value.device_name())
         return np.array(self.value.numpy())
 
 

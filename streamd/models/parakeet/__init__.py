@@ -14,6 +14,11 @@ _LANGUAGES = tuple(_CODES.split())
 
 
 def _load(settings: Settings, folder: Path, runtime: Runtime) -> Model[Any]:
+    if runtime.fixed_shapes:
+        from streamd.models.parakeet.resident.model import ResidentParakeet
+
+        return ResidentParakeet(settings.model, folder, runtime, precision_for(settings, runtime))
+
     from streamd.models.parakeet.model import Parakeet
 
     return Parakeet(settings.model, folder, runtime, precision_for(settings, runtime), kernels=settings.kernels)

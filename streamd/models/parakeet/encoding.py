@@ -1,5 +1,7 @@
 """One stream's audio on its way through the encoder: what each update encodes, and what that may attend to."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 
 from streamd.audio import SAMPLE_RATE, Floats
@@ -7,10 +9,10 @@ from streamd.audio.mel import HOP_SAMPLES
 from streamd.models.contract import Chunk
 from streamd.models.parakeet.checkpoint import Architecture
 from streamd.models.parakeet.features import LOOKAHEAD_SAMPLES, EmphasisedMel
-from streamd.models.parakeet.requests import FRAME_MS, FRAME_SAMPLES, MELS_PER_FRAME, EncodeFrames, Routine
+from streamd.models.parakeet.requests import FRAME_MS, FRAME_SAMPLES, MELS_PER_FRAME, EncodeFrames, Frames, Routine
 from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.streaming.freezing import Freezer
-from streamd.models.streaming.window import Window
+from streamd.models.streaming.window import FrontEnd, Window
 
 CELLS = 416
 """The frames whose state a slot holds."""
@@ -18,7 +20,7 @@ CELLS = 416
 MOST_NEW_FRAMES = 128
 """In one update. With those that it encodes again, they leave room in a slot for their context."""
 
-_DEVIATION_GUARD = np.float32(1e-5)
+DEVIATION_GUARD = np.float32(1e-5)
 _DITHER = np.random.default_rng(0).standard_normal(SAMPLE_RATE + 1, np.float32)  # It repeats, and so do results.
 _CUT_OFF_FRAMES = 3  # Speech this near the end of a segment has been cut off.
 _OVERHANG_SAMPLES = LOOKAHEAD_SAMPLES - HOP_SAMPLES  # A frame's last column reads this far past its end.
@@ -28,16 +30,16 @@ def normalised(mels: Floats, sample: Floats) -> Floats:
     """By the mean and deviation of `sample`."""
     if len(sample) < MELS_PER_FRAME:
         return np.zeros_like(mels)
-    return np.asarray((mels - sample.mean(axis=0)) / (sample.std(axis=0, ddof=1) + _DEVIATION_GUARD))
+    return np.asarray((mels - sample.mean(axis=0)) / (sample.std(axis=0, ddof=1) + DEVIATION_GUARD))
 
 
-class EncodedAudio:
+class EncodedAudio(ABC):
     """Frames count from the start of the stream's heard audio, with the silence that completes each segment."""
 
-    def __init__(self, sizes: Architecture, tuning: ParakeetTuning) -> None:
+    def __init__(self, front_end: FrontEnd, tuning: ParakeetTuning) -> None:
         self.tuning = tuning
-        self.window = Window(EmphasisedMel(sizes.mel_bins), FRAME_SAMPLES, tuning)
-        self.frames: Floats = np.zeros((0, sizes.decoder_width), np.float32)  # The newest, as they were last encoded.
+        self.window = Window(front_end, FRAME_SAMPLES, tuning)
+        self.frames: Frames = range(0)  # The newest, as they were last encoded.
         self.first = 0  # The first of them.
         self._origin = 0  # No frame attends to one before this.
         self._samples = 0
@@ -55,7 +57,9 @@ class EncodedAudio:
         return silence
 
     def _add(self, samples: Floats, speech: Floats, *, live: bool) -> None:
-        noise = _DITHER.take(np.arange(self._samples, self._samples + len(samples)), mode="wrap")
+        first = self._samples % len(_DITHER)
+        if len(noise := _DITHER[first : first + len(samples)]) < len(samples):
+            noise = np.resize(np.concatenate([noise, _DITHER[:first]]), len(samples))
         self.window.append(samples + np.float32(self.tuning.dither) * noise, speech, live=live)
         self._samples += len(samples)
 
@@ -72,18 +76,41 @@ class EncodedAudio:
             window.freezer.freeze()
         if first < end:
             sees = max(origin, first - window.span(self.tuning.context_ms), end - CELLS)
-            encoded = yield EncodeFrames(self._mels(max(first - 1, origin), end, since=origin), sees, first, end)
-            kept = self.frames[: first - self.first]
-            self.frames = np.concatenate([kept, encoded])[-CELLS:]
+            self.frames = yield from self._encode(sees, first, end)
             self.first = end - len(self.frames)
         return first
 
-    def alone(self, start: int, end: int) -> Routine[Floats]:
+    def alone(self, start: int, end: int) -> Routine[Frames]:
         """These frames, as if they were a recording of their own. They borrow the slot's cells after the newest."""
-        spare, masked = self.window.end, self.window.span(self.tuning.mask_ms)
+        encoded = yield from self._encode_alone(start, end, self.window.end, self.window.span(self.tuning.mask_ms))
+        return encoded[: end - start]
+
+    @abstractmethod
+    def _encode(self, sees: int, first: int, end: int) -> Routine[Frames]:
+        """Returns the newest frames, up to `CELLS` of them."""
+
+    @abstractmethod
+    def _encode_alone(self, start: int, end: int, spare: int, masked: int) -> Routine[Frames]:
+        """Encode them as the frames from `spare` on, with `masked` frames of zeros after them."""
+
+
+class HostAudio(EncodedAudio):
+    """Its features and its frames are arrays."""
+
+    def __init__(self, sizes: Architecture, tuning: ParakeetTuning) -> None:
+        super().__init__(EmphasisedMel(sizes.mel_bins), tuning)
+        self._encoded: Floats = np.zeros((0, sizes.decoder_width), np.float32)
+
+    def _encode(self, sees: int, first: int, end: int) -> Routine[Frames]:
+        origin = self._origin
+        encoded = yield EncodeFrames(self._mels(max(first - 1, origin), end, since=origin), sees, first, end)
+        self._encoded = np.concatenate([self._encoded[: first - self.first], encoded])[-CELLS:]
+        return self._encoded
+
+    def _encode_alone(self, start: int, end: int, spare: int, masked: int) -> Routine[Frames]:
         mels = np.pad(self._mels(start, end, since=start), ((0, MELS_PER_FRAME * masked), (0, 0)))
         encoded: Floats = yield EncodeFrames(mels, spare, spare, spare + end - start + masked)
-        return encoded[: end - start]
+        return encoded
 
     def _mels(self, start: int, end: int, *, since: int) -> Floats:
         window = self.window

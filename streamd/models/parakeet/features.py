@@ -10,14 +10,14 @@ from streamd.audio.stft import Framer, rfft
 
 LOG_GUARD = np.float32(2**-24)
 LOOKAHEAD_SAMPLES = FRAME_SAMPLES // 2
-_FFT_SIZE = 512
-_PRE_EMPHASIS = np.float32(0.97)
-_WINDOW = np.hanning(FRAME_SAMPLES).astype(np.float32)
+FFT_SIZE = 512
+PRE_EMPHASIS = np.float32(0.97)
+WINDOW = np.hanning(FRAME_SAMPLES).astype(np.float32)
 
 
 @cache
 def _filters(bins: int) -> FilterBank:
-    return FilterBank(slaney_filters(bins, _FFT_SIZE))
+    return FilterBank(slaney_filters(bins, FFT_SIZE))
 
 
 class EmphasisedMel:
@@ -32,9 +32,9 @@ class EmphasisedMel:
         """The columns that `samples` complete, as [columns, bins]."""
         signal = np.concatenate([self._last, samples])
         self._last = signal[-1:].copy()
-        frames = self._framer.push(signal[1:] - _PRE_EMPHASIS * signal[:-1])
-        padded = np.zeros((len(frames), _FFT_SIZE), np.float32)
-        padded[:, :FRAME_SAMPLES] = frames * _WINDOW
+        frames = self._framer.push(signal[1:] - PRE_EMPHASIS * signal[:-1])
+        padded = np.zeros((len(frames), FFT_SIZE), np.float32)
+        padded[:, :FRAME_SAMPLES] = frames * WINDOW
         spectra = rfft(padded)
         features: Floats = np.log(_filters(self.bins)(spectra.real**2 + spectra.imag**2) + LOG_GUARD)
         return features

@@ -12,10 +12,10 @@ from streamd.models.contract import Chunk, Guidance, Model, Threading, Update
 from streamd.models.diagnostics import Diagnostics
 from streamd.models.parakeet.backends import load_backend
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
-from streamd.models.parakeet.encoding import CELLS, EncodedAudio
+from streamd.models.parakeet.encoding import CELLS, HostAudio
 from streamd.models.parakeet.guiding.alphabets import written_languages
 from streamd.models.parakeet.requests import EncodeFrames, Join, Predict, Request
-from streamd.models.parakeet.search import GreedySearch, Prefix
+from streamd.models.parakeet.search import GreedySearch, HostPrefix
 from streamd.models.parakeet.steering import Knowledge, Steering
 from streamd.models.parakeet.transcriber import ParakeetStream
 from streamd.models.parakeet.tuning import ParakeetTuning
@@ -26,9 +26,33 @@ from streamd.models.weights import Precision
 from streamd.runtime.providers import Runtime
 
 
-class Parakeet(Model[ParakeetStream]):
+class ParakeetModel(Model[ParakeetStream]):
+    """What does not depend on where the features, the frames and the search are kept."""
+
     live_cost = 2.0
     detects_language = True
+
+    def __init__(self, name: str, folder: Path, tuning: ParakeetTuning | None) -> None:
+        self.name, self.checkpoint = name, ParakeetCheckpoint(folder)
+        self.tuning, self.pieces = tuning or ParakeetTuning(), Pieces(folder, self.checkpoint.sizes.blank)
+        self._spelt = frozenset(self.pieces.pieces)
+        self.languages = listed_languages(folder) or written_languages(self.pieces.texts)
+        self._knowledge = Knowledge(self.pieces, self.languages)
+        self._unwritable = () if self.languages else unwritable_languages(self.pieces.pieces)
+
+    def check(self, guidance: Guidance) -> None:
+        super().check(guidance)
+        check_script(self.name, guidance.language, self._unwritable)
+
+    def retune(self, state: ParakeetStream, guidance: Guidance) -> None:
+        state.retune(guidance)
+
+    def move(self, state: ParakeetStream, slot: int) -> None:
+        state.move(slot)
+
+
+class Parakeet(ParakeetModel):
+    """For a CPU."""
 
     def __init__(
         self,
@@ -40,27 +64,18 @@ class Parakeet(Model[ParakeetStream]):
         kernels: str = "auto",
         tuning: ParakeetTuning | None = None,
     ) -> None:
-        self.name, self.runtime, self.precision, self.kernels = name, runtime, precision, kernels
-        self.checkpoint = checkpoint = ParakeetCheckpoint(folder)
-        self.tuning, self.pieces = tuning or ParakeetTuning(), Pieces(folder, checkpoint.sizes.blank)
-        self._spelt = frozenset(self.pieces.pieces)
-        self.languages = listed_languages(folder) or written_languages(self.pieces.texts)
-        self._knowledge = Knowledge(self.pieces, self.languages)
-        self._unwritable = () if self.languages else unwritable_languages(self.pieces.pieces)
-        self.backend = load_backend(checkpoint, runtime, precision, kernels, CELLS)
+        super().__init__(name, folder, tuning)
+        self.runtime, self.precision, self.kernels = runtime, precision, kernels
+        self.backend = load_backend(self.checkpoint, runtime, precision, kernels, CELLS)
         self.slot_bytes, self.max_batch = self.backend.slot_bytes, self.backend.max_batch
         self.threading = Threading.FIXED if self.backend.name == "onnx" else Threading.PER_STEP
-
-    def check(self, guidance: Guidance) -> None:
-        super().check(guidance)
-        check_script(self.name, guidance.language, self._unwritable)
 
     def reserve(self, slots: int) -> None:
         self.backend.reserve(slots)
         sizes = self.checkpoint.sizes
         nothing = np.zeros((1, sizes.decoder_layers, 2, sizes.decoder_width), np.float32)
         (output,), (state,) = self.backend.predict(np.array([sizes.blank]), nothing)
-        self._opening = Prefix(output, state)
+        self._opening = HostPrefix(output, state)
 
     def claim_memory(self) -> None:
         self.backend.claim_memory()
@@ -69,13 +84,7 @@ class Parakeet(Model[ParakeetStream]):
         sizes, tuning = self.checkpoint.sizes, self.tuning
         search = GreedySearch(sizes, self.pieces, tuning, self._opening)
         steering = Steering(search, self._knowledge, guidance)
-        return ParakeetStream(slot, EncodedAudio(sizes, tuning), steering, self._spelt, guidance)
-
-    def retune(self, state: ParakeetStream, guidance: Guidance) -> None:
-        state.retune(guidance)
-
-    def move(self, state: ParakeetStream, slot: int) -> None:
-        state.move(slot)
+        return ParakeetStream(slot, HostAudio(sizes, tuning), steering, self._spelt, guidance)
 
     def step(self, batch: Sequence[tuple[ParakeetStream, Chunk]], threads: int = 1) -> list[Update]:
         return run_together({state.slot: state.step(chunk) for state, chunk in batch}, partial(self._serve, threads))

@@ -77,7 +77,15 @@ class ParakeetBackend(Protocol):
         """For any number of pairs of rows, the logits of the tokens with the blank last, and then of the durations."""
 
 
+class Frames(Protocol):
+    """A run of encoded frames: their numbers, or on a GPU only their places there."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> "Frames": ...
+
+
 Request = EncodeFrames | Predict | Join
 Result = TypeVar("Result")
-Routine = Generator[Request, Any, Result]
+Routine = Generator[Any, Any, Result]
 """Logic for one stream that pauses at each request, so that the requests of many streams can run as a batch."""

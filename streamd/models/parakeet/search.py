@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from streamd.audio import Floats
 from streamd.models.parakeet.checkpoint import Architecture
-from streamd.models.parakeet.requests import FRAME_MS, Join, Predict, Routine
+from streamd.models.parakeet.requests import FRAME_MS, Frames, Join, Predict, Routine
 from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.parakeet.vocabulary import Pieces
 from streamd.models.streaming.words import Token
@@ -16,21 +16,27 @@ from streamd.models.streaming.words import Token
 _JOINED_FRAMES = 5  # A blank moves on by four frames at most, and more rows cost a pass over the weights little.
 
 
-class Prefix:
-    """The predictor after some tokens. Updates mostly find the same tokens again, so what follows is remembered."""
+class Prefix(Protocol):
+    """The predictor after some tokens."""
+
+    def then(self, token: int) -> Routine["Prefix"]: ...
+
+
+class HostPrefix:
+    """Updates mostly find the same tokens again, so what follows is remembered."""
 
     def __init__(self, output: Floats, state: Floats) -> None:
         self.output, self._state = output, state
-        self._longer: dict[int, Prefix] = {}
+        self._longer: dict[int, HostPrefix] = {}
 
-    def then(self, token: int) -> Routine["Prefix"]:
+    def then(self, token: int) -> Routine["HostPrefix"]:
         if token not in self._longer:
-            self._longer[token] = Prefix(*(yield Predict(token, self._state)))
+            self._longer[token] = HostPrefix(*(yield Predict(token, self._state)))
         return self._longer[token]
 
-    def alone(self) -> "Prefix":
+    def alone(self) -> "HostPrefix":
         """The same prefix, without what is remembered."""
-        return Prefix(self.output, self._state)
+        return HostPrefix(self.output, self._state)
 
 
 class Point(NamedTuple):
@@ -45,32 +51,43 @@ class Point(NamedTuple):
     heard: Token | None = None  # What the step wrote, if `token` has been rewritten or withheld.
 
 
-class GreedySearch:
-    """It keeps no state, so all of a model's streams share it."""
-
-    def __init__(self, sizes: Architecture, pieces: Pieces, tuning: ParakeetTuning, opening: Prefix) -> None:
-        self._sizes, self._pieces, self._tuning, self._opening = sizes, pieces, tuning, opening
-
+class Search(Protocol):
     def begin(self, frame: int, tokens: Sequence[int]) -> Routine[Point]:
         """Where a text starts, or goes on after these tokens."""
-        prefix = self._opening.alone()
-        for token in tokens:
-            prefix = yield from prefix.then(token)
-        return Point(frame, prefix)
 
     def run(
-        self, point: Point, frames: Floats, first: int, bias: Floats | None, *, refused: int | None = None
+        self, point: Point, frames: Frames, first: int, bias: Floats | None, *, refused: int | None = None
     ) -> Routine[list[Point]]:
         """The steps from `point` to the end of `frames`, which begin with frame `first`.
 
         `bias` is added to the tokens' logits. It chooses among them, and never makes a blank of one. The first token
         is not `refused`.
         """
+
+    def weigh(self, point: Point, frames: Frames, first: int) -> Routine[tuple[Floats, int]]:
+        """The log probability of each next token, with the blank last, and how many frames the step takes."""
+
+
+class GreedySearch:
+    """The search on the host. `resident/search_graph.py` follows the same rules on a GPU."""
+
+    def __init__(self, sizes: Architecture, pieces: Pieces, tuning: ParakeetTuning, opening: HostPrefix) -> None:
+        self._sizes, self._pieces, self._tuning, self._opening = sizes, pieces, tuning, opening
+
+    def begin(self, frame: int, tokens: Sequence[int]) -> Routine[Point]:
+        prefix = self._opening.alone()
+        for token in tokens:
+            prefix = yield from prefix.then(token)
+        return Point(frame, prefix)
+
+    def run(
+        self, point: Point, frames: Frames, first: int, bias: Floats | None, *, refused: int | None = None
+    ) -> Routine[list[Point]]:
         sizes, trail, stays = self._sizes, [], 0
         logits, scored_from = np.zeros((0, sizes.logits), np.float32), 0
         while (frame := point.frame) < first + len(frames):
             if frame >= scored_from + len(logits):
-                logits = yield Join(frames[frame - first :][:_JOINED_FRAMES], point.prefix.output)
+                logits = yield _join(frames[frame - first :][:_JOINED_FRAMES], point)
                 scored_from = frame
             scores, duration = self._read(logits[frame - scored_from])
             token = self._choose(scores, point, bias, refused)
@@ -86,9 +103,8 @@ class GreedySearch:
             trail.append(point)
         return trail
 
-    def weigh(self, point: Point, frames: Floats, first: int) -> Routine[tuple[Floats, int]]:
-        """The log probability of each next token, with the blank last, and how many frames the step takes."""
-        (row,) = yield Join(frames[point.frame - first :][:1], point.prefix.output)
+    def weigh(self, point: Point, frames: Frames, first: int) -> Routine[tuple[Floats, int]]:
+        (row,) = yield _join(frames[point.frame - first :][:1], point)
         return self._read(row)
 
     def _read(self, row: Floats) -> tuple[Floats, int]:
@@ -114,6 +130,10 @@ class GreedySearch:
                 biased[refused] = -np.inf
             best = int(biased.argmax())
         return Token(best, self._pieces.pieces[best], math.exp(logits[best]), point.frame, point.frame)
+
+
+def _join(frames: Frames, point: Point) -> Join:
+    return Join(cast(Floats, frames), cast(HostPrefix, point.prefix).output)
 
 
 def tokens_of(trail: Sequence[Point]) -> list[Token]:

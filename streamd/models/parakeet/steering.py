@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from streamd.audio import Floats
 from streamd.models.contract import Guidance, language_code
 from streamd.models.parakeet.guiding.alphabets import ALPHABETS
 from streamd.models.parakeet.guiding.identifying import Identifier, Nonsense
@@ -11,8 +10,8 @@ from streamd.models.parakeet.guiding.prompts import names_in
 from streamd.models.parakeet.guiding.slips import Letters, Slips
 from streamd.models.parakeet.guiding.terms import ParakeetTerms
 from streamd.models.parakeet.guiding.trails import as_heard, place_words, rewritten
-from streamd.models.parakeet.requests import Routine
-from streamd.models.parakeet.search import GreedySearch, Point
+from streamd.models.parakeet.requests import Frames, Routine
+from streamd.models.parakeet.search import Point, Search
 from streamd.models.parakeet.vocabulary import Pieces
 from streamd.models.streaming.words import TokenWord
 
@@ -25,7 +24,7 @@ class Knowledge:
 
 
 class Steering:
-    def __init__(self, search: GreedySearch, knowledge: Knowledge, guidance: Guidance) -> None:
+    def __init__(self, search: Search, knowledge: Knowledge, guidance: Guidance) -> None:
         self._search, self._knowledge, self._guidance = search, knowledge, guidance
         self._given = None if (code := language_code(guidance.language)) == "auto" else code
         self._identifier, self._nonsense = Identifier(knowledge.lexicon), Nonsense(knowledge.lexicon)
@@ -45,7 +44,7 @@ class Steering:
         """The trail of a text that starts at this frame, or that goes on there after some tokens."""
         return [(yield from self._search.begin(frame, after))]
 
-    def extend(self, trail: list[Point], frames: Floats, first: int) -> Routine[list[Point]]:
+    def extend(self, trail: list[Point], frames: Frames, first: int) -> Routine[list[Point]]:
         """The trail as far as `frames` reach, which begin with frame `first`. Any step but its first may change."""
         self._prepare_terms()
         trail = yield from self._in_language(as_heard(trail), frames, first)
@@ -81,7 +80,7 @@ class Steering:
     def _is_term(self, word: TokenWord) -> bool:
         return self._terms is not None and self._terms.has(word)
 
-    def _in_language(self, trail: list[Point], frames: Floats, first: int) -> Routine[list[Point]]:
+    def _in_language(self, trail: list[Point], frames: Frames, first: int) -> Routine[list[Point]]:
         search, knowledge = self._search, self._knowledge
         # More audio may show that a word was only unfinished, or that the speaker has changed language.
         steered = (index for index, point in enumerate(trail) if index and point.is_steered)

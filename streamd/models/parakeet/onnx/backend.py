@@ -1,9 +1,10 @@
 """Runs requests from several streams as one batch, against a past that stays in pools on the device."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from streamd.models.weights import Precision
 from streamd.runtime.cache import built_folder, fingerprint
 from streamd.runtime.ladder import MAX_BATCH, groups
 from streamd.runtime.providers import Range, Runtime
-from streamd.runtime.session import Array, Session
+from streamd.runtime.session import DeviceTensor
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,8 @@ _USUAL_BATCH = 16  # The one for which TensorRT chooses its kernels.
 _LONG_ROWS = 160  # A stream's first deep update, or a stretch of a file.
 
 
-class OnnxParakeet:
-    """A session's threads are fixed when it loads, so a call's `threads` plays no part."""
-
-    name = "onnx"
+class OnnxEncoder:
+    """The encoder's graphs, with their shapes and every stream's past."""
 
     def __init__(self, checkpoint: ParakeetCheckpoint, runtime: Runtime, precision: Precision, cells: int) -> None:
         def build(draft: Path) -> None:
@@ -53,9 +52,7 @@ class OnnxParakeet:
             number_bytes, boxed = np.dtype(self.rings.dtype).itemsize, runtime.provider == "tensorrt"
             self.shapes = ParakeetShapes.fixed(checkpoint.sizes, cells, number_bytes, work_bytes, boxed=boxed)
         self._encoder = runtime.encoder(folder / "encoder.onnx", self.profile() if runtime.fixed_shapes else {})
-        self._store, self._predictor, self._joiner = (
-            runtime.session(name, folder / f"{name}.onnx", captured=True) for name in ("store", "predictor", "joiner")
-        )
+        self._store = runtime.session("store", folder / "store.onnx", captured=True)
 
     def profile(self) -> dict[str, Range]:
         """Every shape that the encoder's inputs can have."""
@@ -76,17 +73,27 @@ class OnnxParakeet:
     def reserve(self, slots: int) -> None:
         self._runtime.forget_replays()
         self.rings.reserve(slots)
-        if not self._runtime.on_gpu:
-            return
-        # Running every shape grows the GPU's memory arenas and captures its graphs. The largest come first, so that
-        # the others fit in the memory that they leave.
-        for shape in self.shapes.needed_for(slots):
-            self._runtime.in_turn(partial(self._encode, pack([], shape, self.rings)))
-        sizes = self.rings.sizes
-        for rows in reversed(self.shapes.decoder.allowed):
-            states = np.zeros((rows, sizes.decoder_layers, 2, sizes.decoder_width), np.float32)
-            predicted, _ = self.predict(np.zeros(rows, np.int64), states)
-            self.join(predicted, predicted)
+
+    def run(self, packed: Packed, *, mels: DeviceTensor | None = None) -> Any:
+        """Encode a batch, and store its rows. Mels that are on the device give frames that stay there."""
+        pools, kept = self.rings.pools, self._encoder.outputs.keys() - (() if mels else {"frames"})
+        inputs = {**packed.inputs, **pools, **({"mels": mels} if mels else {})}
+        rows = self._encoder.run(inputs, keep=kept, replay=self._replay)
+        frames = rows.pop("frames")
+        self._store.run({**rows, "cells": packed.cells, **pools}, into=self.rings.written(), replay=self._replay)
+        return frames
+
+
+class OnnxParakeet(OnnxEncoder):
+    """For a search on the host. A session's threads are fixed when it loads, so a call's `threads` plays no part."""
+
+    name = "onnx"
+
+    def __init__(self, checkpoint: ParakeetCheckpoint, runtime: Runtime, precision: Precision, cells: int) -> None:
+        super().__init__(checkpoint, runtime, precision, cells)
+        self._predictor, self._joiner = (
+            runtime.session(name, self.graphs / f"{name}.onnx") for name in ("predictor", "joiner")
+        )
 
     def claim_memory(self) -> None:
         """The runtime keeps the most memory that it has ever needed.
@@ -94,37 +101,21 @@ class OnnxParakeet:
         Left to rare long steps, that would go on rising for hours, and look like a leak.
         """
         if not self._runtime.fixed_shapes:
-            self._encode(pack([], Shape(2, min(_LONG_ROWS, self.rings.cells), self.rings.cells), self.rings))
+            self.run(pack([], Shape(2, min(_LONG_ROWS, self.rings.cells), self.rings.cells), self.rings))
 
     def encode(self, batch: Sequence[tuple[int, EncodeFrames]], threads: int = 1) -> list[Floats]:
         answers: dict[int, Floats] = {}
         for group in groups(batch, self.shapes.encoder):
             packed = pack(group, self.shapes.fit([request for _, request in group]), self.rings)
-            frames = self._runtime.in_turn(partial(self._encode, packed))
+            frames = self._runtime.in_turn(partial(self.run, packed))
             answers |= {slot: frames[index, : request.rows] for index, (slot, request) in enumerate(group)}
         return [answers[slot] for slot, _ in batch]
 
     def predict(self, tokens: NDArray[np.int64], states: Floats, threads: int = 1) -> tuple[Floats, Floats]:
-        outputs = self._run_rows(self._predictor, {"tokens": tokens, "states": states})
+        outputs = self._predictor.run({"tokens": np.ascontiguousarray(tokens), "states": np.ascontiguousarray(states)})
         return outputs["predicted"], outputs["new_states"]
 
     def join(self, frames: Floats, predicted: Floats, threads: int = 1) -> Floats:
-        return self._run_rows(self._joiner, {"frames": frames, "predicted": predicted})["logits"]
-
-    def _encode(self, packed: Packed) -> Floats:
-        pools, kept = self.rings.pools, self._encoder.outputs.keys() - {"frames"}
-        rows = self._encoder.run({**packed.inputs, **pools}, keep=kept, replay=self._replay)
-        frames: Floats = rows.pop("frames")
-        self._store.run({**rows, "cells": packed.cells, **pools}, into=self.rings.written(), replay=self._replay)
-        return frames
-
-    def _run_rows(self, session: Session, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Run a graph whose rows have nothing to do with each other."""
-        if not self._replay:
-            return session.run({name: np.ascontiguousarray(array) for name, array in inputs.items()})
-        count, most, parts = len(next(iter(inputs.values()))), self.shapes.decoder.allowed[-1], []
-        for first in range(0, count, most):
-            # The last row is repeated as padding.
-            rows = np.minimum(first + np.arange(self.shapes.decoder.fit(min(count - first, most))), count - 1)
-            parts.append(session.run({name: array[rows] for name, array in inputs.items()}, replay=True))
-        return {name: np.concatenate([part[name] for part in parts])[:count] for name in session.outputs}
+        inputs = {"frames": np.ascontiguousarray(frames), "predicted": np.ascontiguousarray(predicted)}
+        logits: Floats = self._joiner.run(inputs)["logits"]
+        return logits

@@ -53,10 +53,10 @@ def _subsample(g: ConformerLayers) -> str:
 
 def _view(g: ConformerLayers) -> _View:
     blocks = np.arange(PARTS * g.sizes.heads).reshape(PARTS, -1)
-    past = g("Mul", g.input("past", np.int64, ["batch", "past"]), np.int64(blocks.size))
+    past = g("Mul", g.cast(g.input("past", np.int32, ["batch", "past"]), np.int64), np.int64(blocks.size))
     recent = g("Mul", g.input("recent", np.int64, ["batch", g.sizes.taps // 2]), np.int64(blocks.size))
     row_places = g("Unsqueeze", g.input("row_places", np.int64, ["batch", "rows"]), ints(2))
-    key_places = g("Unsqueeze", g.input("key_places", np.int64, ["batch", "keys"]), ints(1))
+    key_places = g("Unsqueeze", g.cast(g.input("key_places", np.int32, ["batch", "keys"]), np.int64), ints(1))
     real_rows = g.input("real_rows", np.float32, ["batch", "rows"])
     return _View(
         g("Add", past, blocks[0, :, None, None]),

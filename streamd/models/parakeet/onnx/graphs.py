@@ -10,7 +10,7 @@ from streamd.models.parakeet.onnx.layers import ConformerLayers
 from streamd.models.weights import Precision
 from streamd.runtime.graph import ints
 
-VERSION = 2
+VERSION = 3
 """Raise this when a graph changes, so that caches are rebuilt."""
 
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from streamd.models.parakeet.checkpoint import Architecture
 from streamd.models.parakeet.onnx.rings import PARTS
-from streamd.models.parakeet.requests import EncodeFrames
 from streamd.runtime.ladder import Ladder
 from streamd.runtime.sizes import Sizes
 
 _ENCODER_ROWS = (16, 48, 160)
 _PAST = (256,)
-_DECODER_ROWS = (1, 8, 32, 128, 256)
 _FULL_ENCODER_ROWS = 8_192  # With this many in a run, padding included, a larger batch gains nothing.
 
 # A CPU sums a single row in another order than several, and a softmax in vectors of up to this many numbers.
@@ -26,6 +24,19 @@ _SCORE_COPIES = 8
 _PAST_COPIES = 6
 
 
+class Stretch(Protocol):
+    """What a request to encode says of its frames. `EncodeFrames` explains it."""
+
+    @property
+    def sees(self) -> int: ...
+
+    @property
+    def first(self) -> int: ...
+
+    @property
+    def rows(self) -> int: ...
+
+
 class Shape(NamedTuple):
     batch: int
     rows: int
@@ -36,7 +47,6 @@ class Shape(NamedTuple):
 class ParakeetShapes:
     encoder: Ladder = field(default_factory=Ladder)
     past: Sizes = field(default_factory=Sizes)
-    decoder: Sizes = field(default_factory=Sizes)
 
     @classmethod
     def fixed(
@@ -52,9 +62,9 @@ class ParakeetShapes:
             return count * rows <= _FULL_ENCODER_ROWS and count * numbers * number_bytes <= work_bytes
 
         ladder = Ladder.fitting(Sizes.up_to(cells, *_ENCODER_ROWS), fits)
-        return cls(ladder, Sizes.up_to(cells, *_PAST), Sizes(_DECODER_ROWS))
+        return cls(ladder, Sizes.up_to(cells, *_PAST))
 
-    def fit(self, requests: Sequence[EncodeFrames]) -> Shape:
+    def fit(self, requests: Sequence[Stretch]) -> Shape:
         """On a CPU, a row is rounded alike in every shape that it can get."""
         rows = max(_LEAST_ROWS, *(request.rows for request in requests))
         past = max(1, *(request.first - request.sees for request in requests))
