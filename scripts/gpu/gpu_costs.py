@@ -77,7 +77,7 @@ def strain_parakeet(model: Model, slots: int, random: np.random.Generator) -> No
     for slot in range(up_to(random, slots)):
         rows, frames = up_to(random, most_rows), up_to(random, most_heard)
         past = min(up_to(random, most_past), CELLS - rows)
-        heard = Heard(np.zeros(1 + ROW_SAMPLES + (frames - 1) * FRAME_SAMPLES, np.float32), 0, frames)
+        heard = Heard(np.zeros(ROW_SAMPLES + (frames - 1) * FRAME_SAMPLES, np.float32), 0, frames)
         encodes.append((slot, EncodeHeard(heard, 0, past, past + rows, False, 0, rows, 0)))
     model.encoder.encode(encodes)
     cursor = Cursor(NONE, 0, 0)
@@ -149,14 +149,15 @@ def record(name: str, guidance: Guidance, chunks: list[Chunk]) -> list:
 
 def step_costs(model: Model, guidance: Guidance, chunks: list[Chunk], answers: list, streams: int) -> dict[str, float]:
     """Streams say the sample over and over, each from another moment. The decoder's answers are the recorded ones."""
-    scripts, costs = {}, []
+    # Neighbours that said the same at the same moment would find each other's words in a cache.
+    scripts, costs, places = {}, [], np.random.default_rng(0).permutation(streams)
 
     def answering(call: Callable[..., list], batch: list, *arguments: object) -> list:
         call(batch, *arguments)
         return [next(scripts[slot]) for slot, _ in batch]
 
     def speaker(slot: int) -> Iterator[tuple | None]:
-        yield from [None] * (slot * len(chunks) // streams)
+        yield from [None] * (places[slot] * len(chunks) // streams)
         while True:
             state, scripts[slot] = model.open(slot, guidance), iter(answers)
             yield from ((state, chunk) for chunk in chunks)

@@ -25,10 +25,11 @@ ROOT = Path(__file__).resolve().parents[2]
 RECORDING = ROOT / "streamd" / "engine" / "self_test.wav"
 FULL_SIZE = {"width": 1_024, "heads": 8, "hidden": 4_096, "bins": 128, "channels": 256, "decoder": (2, 640)}
 TOKENS = 8_192
+FOREIGN_PIECE = "▁אב"  # With it the vocabulary is that of no known language, and needs no lists of words.
 COMPARED_STREAMS, COMPARED_UPDATES = 2, 3
 SEGMENT_S = 10
 SLOT_SHARE = 0.6  # Of the memory that the weights leave. Batches take up to a quarter.
-MOST_SLOTS = 2_048
+MOST_SLOTS = 1_536
 CAPACITY_TRIALS = 4
 CAPACITY_MARGIN = 0.95  # Each trial aims this far below the limit that the last one suggests.
 
@@ -41,7 +42,7 @@ def write_checkpoint(folder: Path, layers: int) -> Path:
         "".join(each) for length in (2, 3) for each in itertools.product(string.ascii_lowercase, repeat=length)
     )
     more = (piece for spelling in spellings for piece in (spelling, f"▁{spelling}"))
-    pieces = list(dict.fromkeys([*random_parakeet.PIECES, *more]))[:TOKENS]
+    pieces = list(dict.fromkeys([*random_parakeet.PIECES, FOREIGN_PIECE, *more]))[:TOKENS]
     return random_parakeet.write(folder, **FULL_SIZE, layers=layers, biased=False, pieces=pieces, steady=True)
 
 

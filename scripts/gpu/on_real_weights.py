@@ -54,6 +54,7 @@ def report_capacity(flags: list[str], streams: int, duration: str) -> None:
 
 
 def report_transformers(provider: str, model: str, environment: Path, repeats: int) -> None:
+    sys.path.append(str(ROOT / "scripts" / "benchmarks"))
     from peers import Peers, streamd_files
 
     clips, languages = [np.tile(SENTENCE.samples(), repeats)] * (1 + WARM_RUNS), ["en"] * (1 + WARM_RUNS)

@@ -43,19 +43,22 @@ int stand_in_launch(void) {
     return 0;
 }
 
-// Streams do not wait for each other, so it is a fault for a thread to use one while its last may be busy.
+// Streams do not wait for each other, so it is a fault for a thread to use one while its last may be busy. Only
+// copies may overlap each other, as those of weights do.
 
-static void *const IDLE = (void *)-1;
-static __thread void *busy_stream = IDLE;
+enum work { NOTHING, COPIES, KERNELS };
+static __thread enum work pending;
+static __thread void *last_stream;
 
-static void use_stream(void *stream) {
+static void use_stream(void *stream, enum work work) {
     if (capturing) return;
-    COUNT(faults, busy_stream != IDLE && busy_stream != stream);
-    busy_stream = stream;
+    COUNT(faults, pending && last_stream != stream && (pending == KERNELS || work == KERNELS));
+    last_stream = stream;
+    if (work > pending) pending = work;
 }
 
 int stand_in_synchronise(void) {
-    busy_stream = IDLE;
+    pending = NOTHING;
     COUNT(synchronisations, 1);
     COUNT(faults, capturing);
     return 0;
@@ -75,7 +78,7 @@ int own___cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void
 }
 
 int own___cudaLaunchKernel(void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, void *stream) {
-    use_stream(stream);
+    use_stream(stream, KERNELS);
     int empty = !grid.x || !grid.y || !grid.z || !block.x;
     int too_large = grid.x > INT32_MAX || grid.y > MAX_GRID_HEIGHT || grid.z > MAX_GRID_HEIGHT;
     COUNT(faults, empty || too_large || block.x * block.y * block.z > MAX_THREADS);
@@ -99,7 +102,7 @@ int own_cudaStreamIsCapturing(void *stream, int *status) { *status = capturing; 
 int own_cudaGraphInstantiate(long *runnable, long graph) { *runnable = graph; return 0; }
 
 int own_cudaGraphLaunch(long runnable, void *stream) {
-    use_stream(stream);
+    use_stream(stream, KERNELS);
     COUNT(launches, 1);
     COUNT(kernels, runnable - 1);
     return 0;
@@ -156,14 +159,14 @@ static void copy(void *target, void *source, size_t size, int direction) {
 }
 
 int own_cudaMemcpy(void *target, void *source, size_t size, int direction) {
-    use_stream(0);
+    use_stream(0, COPIES);
     copy(target, source, size, direction);
     stand_in_launch();
     return stand_in_synchronise();
 }
 
 int own_cudaMemcpyAsync(void *target, void *source, size_t size, int direction, void *stream) {
-    use_stream(stream);
+    use_stream(stream, COPIES);
     copy(target, source, size, direction);
     return stand_in_launch();
 }

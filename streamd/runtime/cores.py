@@ -1,4 +1,4 @@
-"""The processor, and how many of its cores this process may really use."""
+"""The processor, and how many of its cores and how much memory this process may really use."""
 
 import math
 import os
@@ -27,21 +27,37 @@ def usable_cores() -> int:
     return min([cores, *(math.ceil(quota) for quota in cpu_quotas(Path("/")))])
 
 
+def usable_memory_bytes() -> int:
+    """The machine's memory, within its container's limit."""
+    return min([psutil.virtual_memory().total, *memory_limits(Path("/"))])
+
+
 def cpu_quotas(root: Path) -> Iterator[float]:
-    """The cores that each control group around this process allows it, under either version of Linux's interface."""
+    """The cores that each control group around this process allows it."""
+    for quota, period in _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max"):
+        yield quota / period
+
+
+def memory_limits(root: Path) -> Iterator[int]:
+    """The bytes that each control group around this process allows it."""
+    for (limit,) in _limits(root, "memory", ["memory.limit_in_bytes"], "memory.max"):
+        yield limit
+
+
+def _limits(root: Path, controller: str, first_names: list[str], second_name: str) -> Iterator[list[int]]:
+    """The numbers in a controller's files, which have other names in each version of Linux's interface."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for _, controllers, group in (line.split(":", 2) for line in memberships):
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        own = Path(group.lstrip("/"))
+        names, own = first_names if controllers else [second_name], Path(group.lstrip("/"))
         for level in (own, *own.parents):
             folder = root / "sys/fs/cgroup" / controllers / level
-            # A group with no quota has no such file, or has "max" or -1 in it.
+            # A group with no limit has no such file, or has "max" or -1 in it.
             with suppress(OSError, ValueError):
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                if quota > 0:
-                    yield quota / period
+                numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
+                if numbers and numbers[0] > 0:
+                    yield numbers

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 import onnxruntime as ort
-import psutil
 
 from streamd.errors import ModelError, ProviderError
 from streamd.runtime import nvidia
 from streamd.runtime.cache import built_folder, fingerprint
+from streamd.runtime.cores import usable_memory_bytes
 from streamd.runtime.device import on_device_thread, work_queue
 from streamd.runtime.packages import CLASH_REMEDY, runtime_packages
 from streamd.runtime.session import CPU, CUDA, TENSORRT, Providers, Session
@@ -113,7 +113,7 @@ class Runtime:
     @property
     def memory_bytes(self) -> int:
         """Of a GPU, only what is free now, because another model or program may share it."""
-        return nvidia.free_memory_bytes() - self.kept_back_bytes if self.on_gpu else psutil.virtual_memory().total
+        return nvidia.free_memory_bytes() - self.kept_back_bytes if self.on_gpu else usable_memory_bytes()
 
     def in_turn(self, work: Callable[[], Result]) -> Result:
         """Run several replays with nothing between them, because each overwrites the outputs of its last."""

@@ -49,7 +49,8 @@ class Seat:
         if not self.origin:
             return update
         declined_from = None if declined_from is None else declined_from + self.origin
-        return Update(self._moved(update.settled), self._moved(update.tentative), update.language, declined_from)
+        settled, tentative = self._moved(update.settled), self._moved(update.tentative)
+        return replace(update, settled=settled, tentative=tentative, declined_from=declined_from)
 
     def _moved(self, pieces: list[Piece]) -> list[Piece]:
         return [

@@ -1,6 +1,7 @@
 """One stream's audio on its way through the encoder: what each update encodes, and what that may attend to."""
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,9 +22,14 @@ MOST_NEW_FRAMES = 128
 """In one update. With those that it encodes again, they leave room in a slot for their context."""
 
 DEVIATION_GUARD = np.float32(1e-5)
-_DITHER = np.random.default_rng(0).standard_normal(SAMPLE_RATE + 1, np.float32)  # It repeats, and so do results.
+_DITHER_SAMPLES = SAMPLE_RATE + 1  # The noise repeats, and so do results.
 _CUT_OFF_FRAMES = 3  # Speech this near the end of a segment has been cut off.
 _OVERHANG_SAMPLES = LOOKAHEAD_SAMPLES - HOP_SAMPLES  # A frame's last column reads this far past its end.
+
+
+@lru_cache(maxsize=16)
+def _dither(level: float, repeats: int) -> Floats:
+    return np.tile(np.float32(level) * np.random.default_rng(0).standard_normal(_DITHER_SAMPLES, np.float32), repeats)
 
 
 def normalised(mels: Floats, sample: Floats) -> Floats:
@@ -50,17 +56,16 @@ class EncodedAudio(ABC):
         window.forget_before(window.end - window.span(self.tuning.statistics_ms))
         self._add(chunk.samples, chunk.speech, live=chunk.live)
         if chunk.closes:
-            if len(window.voiced(window.end - _CUT_OFF_FRAMES, window.end)):
+            if window.count_voiced(window.end - _CUT_OFF_FRAMES, window.end):
                 silence = self.tuning.closing_silence_ms * SAMPLE_RATE // 1_000
             silence += (_OVERHANG_SAMPLES - self._samples - silence) % FRAME_SAMPLES
             self._add(zeros := np.zeros(silence, np.float32), zeros, live=chunk.live)
         return silence
 
     def _add(self, samples: Floats, speech: Floats, *, live: bool) -> None:
-        first = self._samples % len(_DITHER)
-        if len(noise := _DITHER[first : first + len(samples)]) < len(samples):
-            noise = np.resize(np.concatenate([noise, _DITHER[:first]]), len(samples))
-        self.window.append(samples + np.float32(self.tuning.dither) * noise, speech, live=live)
+        first = self._samples % _DITHER_SAMPLES
+        noise = _dither(self.tuning.dither, 1 + (first + len(samples)) // _DITHER_SAMPLES)[first : first + len(samples)]
+        self.window.append(samples + noise, speech, live=live)
         self._samples += len(samples)
 
     def begin(self, frame: int) -> None:

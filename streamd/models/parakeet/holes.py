@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.streaming.window import Window
-from streamd.models.streaming.words import TokenWord
+from streamd.models.streaming.words import REMEMBERED_WORDS, TokenWord
 from streamd.text.sentences import ends_sentence
 
 _TWIN_FRAMES = 4  # A word that is really said twice takes longer to begin again.
@@ -32,10 +33,12 @@ class Holes:
     def find(self, words: Sequence[TokenWord], *, closes: bool) -> SpeechHole | None:
         """The first hole among the words that follow the settled ones, or after them."""
         window, tuning, start = self._window, self._tuning, self._accounted
+        usual = window.span(tuning.hole_ms)
+        least = usual if self.last_word else window.span(tuning.first_hole_ms)
         for index, word in enumerate(words):
-            if self._speaks(start, word.start, tuning.hole_ms if index or self.last_word else tuning.first_hole_ms):
+            if word.start - start >= least and window.count_voiced(start, word.start) >= least:
                 return SpeechHole(index, start, word.start)
-            start = max(start, self._own_end(word))
+            start, least = max(start, self._own_end(word)), usual
         if closes:
             least_ms = tuning.last_hole_ms if words or self.last_word else tuning.only_hole_ms
             is_hole = self._speaks(start, window.end, least_ms)
@@ -59,16 +62,21 @@ class Holes:
         self._accounted, self.last_word = self._window.end, None
 
     def _speaks(self, start: int, end: int, least_ms: int) -> bool:
-        return len(self._window.voiced(start, end)) >= self._window.span(least_ms)
+        return self._window.count_voiced(start, end) >= self._window.span(least_ms)
 
     def _own_end(self, word: TokenWord) -> int:
         """A figure is written before it has all been said, and "$5" stands for a further word that has no token."""
         tuning = self._tuning
-        if any(character == "%" or unicodedata.category(character) == "Sc" for character in word.text):
+        if _is_amount(word.text):
             own_ms = tuning.amount_ms
         else:
             own_ms = tuning.figure_ms if word.letters[-1:].isdigit() else tuning.token_ms
         return word.last_peak + self._window.span(own_ms)
+
+
+@lru_cache(maxsize=REMEMBERED_WORDS)
+def _is_amount(text: str) -> bool:
+    return any(character == "%" or unicodedata.category(character) == "Sc" for character in text)
 
 
 def opening(found: Sequence[TokenWord]) -> list[TokenWord]:

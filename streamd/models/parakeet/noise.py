@@ -19,11 +19,11 @@ _MOST_HELD = 8  # No noise gives more words.
 def said(words: Sequence[TokenWord], window: Window, tuning: ParakeetTuning) -> list[TokenWord]:
     """Where the voice stops, the model may go on by itself. It begins doubtfully, and then grows sure of its text."""
     kept, is_inventing = [], False
+    end, within, least = window.end, window.span(tuning.voice_within_ms), window.span(tuning.least_voice_ms)
     for word in words:
-        voice = len(window.voiced(word.start + 1, word.start + 1 + window.span(tuning.voice_within_ms)))
-        is_cut_off = len(window.voiced(window.end - 1, window.end)) > 0 and voice == max(window.end - word.start - 1, 0)
-        if is_cut_off or voice >= window.span(tuning.least_voice_ms):
-            is_inventing = False
+        voice = window.count_voiced(word.start + 1, word.start + 1 + within)
+        if voice >= least or (voice == max(end - word.start - 1, 0) and window.count_voiced(end - 1, end)):
+            is_inventing = False  # It has a voice, or the end of the audio has cut that off.
         elif word.letters:
             sure = tuning.fading_sure if voice else tuning.unvoiced_sure
             is_inventing |= min(token.probability for token in word.spoken) < sure
@@ -44,9 +44,10 @@ class NoiseGate:
     def admit(self, chunk: Chunk, settled: list[Piece], tentative: list[Piece]) -> tuple[list[Piece], list[Piece]]:
         """The settled and the tentative words that may be shown, now that `chunk` has been heard."""
         settled, self._held = self._held + settled, []
-        self._clearest = max(self._clearest, float(chunk.speech.max(initial=0)))
-        if not (self._is_open or self._is_speech(settled + tentative)):
-            self._held, settled, tentative = settled[-_MOST_HELD:], [], []
+        if not self._is_open:
+            self._clearest = max(self._clearest, float(chunk.speech.max(initial=0)))
+            if not self._is_speech(settled + tentative):
+                self._held, settled, tentative = settled[-_MOST_HELD:], [], []
         if settled:
             self._is_open = self.has_heard_speech = True
         if chunk.closes:

@@ -134,7 +134,3 @@ class GreedySearch:
 
 def _join(frames: Frames, point: Point) -> Join:
     return Join(cast(Floats, frames), cast(HostPrefix, point.prefix).output)
-
-
-def tokens_of(trail: Sequence[Point]) -> list[Token]:
-    return [point.token for point in trail if point.token]

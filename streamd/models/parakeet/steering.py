@@ -9,7 +9,7 @@ from streamd.models.parakeet.guiding.lexicon import Lexicon
 from streamd.models.parakeet.guiding.prompts import names_in
 from streamd.models.parakeet.guiding.slips import Letters, Slips
 from streamd.models.parakeet.guiding.terms import ParakeetTerms
-from streamd.models.parakeet.guiding.trails import as_heard, place_words, rewritten
+from streamd.models.parakeet.guiding.trails import as_heard, place_words, rewritten, words_of
 from streamd.models.parakeet.requests import Frames, Routine
 from streamd.models.parakeet.search import Point, Search
 from streamd.models.parakeet.vocabulary import Pieces
@@ -30,11 +30,14 @@ class Steering:
         self._identifier, self._nonsense = Identifier(knowledge.lexicon), Nonsense(knowledge.lexicon)
         self._terms: ParakeetTerms | None = None
         self._tentative: list[TokenWord] = []
+        self._language: str | None = None  # It is found again whenever the words have changed.
         self._lacks_language = False  # Whether the newest words were withheld for that reason.
 
     @property
     def language(self) -> str:
-        return self._given or self._identifier.likeliest(self._tentative)
+        if self._language is None:
+            self._language = self._given or self._identifier.likeliest(self._tentative)
+        return self._language
 
     def retune(self, guidance: Guidance) -> None:
         """Take new terms. This runs on the event loop."""
@@ -64,12 +67,13 @@ class Steering:
             self._identifier.learn(words)
             self._nonsense.learn(words)
             del self._tentative[: len(words)]
+            self._language = None
 
     def pause(self) -> None:
         """A segment has ended, and its language has been reported."""
         self._identifier.pause()
         self._nonsense.pause(after_nonsense=self._lacks_language)
-        self._tentative = []
+        self._tentative, self._language = [], None
 
     def _prepare_terms(self) -> None:
         guidance, knowledge = self._guidance, self._knowledge
@@ -98,12 +102,15 @@ class Steering:
         return (yield from slips.mend(trail, since, frames, first, self._is_term))
 
     def _withhold_nonsense(self, trail: list[Point]) -> None:
+        if self._guidance.is_screened:
+            self._tentative, self._language = [word for word in words_of(trail) if word.letters], None
+            return
         placed = place_words(trail)
         words = [each.word for each in placed]
-        verdicts = self._nonsense.find(words, self._identifier.likeliest(words))
-        if self._guidance.is_screened:
-            verdicts = [False] * len(words)
+        language = self._identifier.likeliest(words)
+        verdicts = self._nonsense.find(words, language)
         self._tentative = [word for word, is_nonsense in zip(words, verdicts, strict=True) if not is_nonsense]
+        self._language = None if any(verdicts) else language
         for each, is_nonsense in zip(placed, verdicts, strict=True):
             self._lacks_language = is_nonsense
             if is_nonsense:

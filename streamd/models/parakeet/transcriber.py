@@ -2,19 +2,19 @@
 
 from collections import deque
 from collections.abc import Container, Sequence
-from dataclasses import replace
 
 from streamd.audio import SAMPLE_RATE
 from streamd.models.contract import Chunk, Guidance, Piece, Update
 from streamd.models.parakeet.encoding import MOST_NEW_FRAMES, EncodedAudio
+from streamd.models.parakeet.guiding.trails import words_of
 from streamd.models.parakeet.holes import Holes, SpeechHole, continuing, leading, opening, without_twins
 from streamd.models.parakeet.noise import NoiseGate, said
 from streamd.models.parakeet.requests import Routine
-from streamd.models.parakeet.search import Point, tokens_of
+from streamd.models.parakeet.search import Point
 from streamd.models.parakeet.steering import Steering
 from streamd.models.streaming import timing
 from streamd.models.streaming.settling import Settler
-from streamd.models.streaming.words import TokenWord, split_words
+from streamd.models.streaming.words import TokenWord
 from streamd.models.vad.voicing import Voicing
 from streamd.text.sentences import ends_sentence
 
@@ -31,7 +31,6 @@ class ParakeetStream:
         self._voicing, self._gate = Voicing(), NoiseGate()
         self._trail: list[Point] = []  # It starts after the last settled word, and is empty between segments.
         self._sentence: deque[TokenWord] = deque(maxlen=audio.tuning.carried_words)  # The last that have settled.
-        self._silence_samples = 0  # Added to earlier segments, and so not in the engine's count.
 
     def retune(self, guidance: Guidance) -> None:
         self._steering.retune(guidance)
@@ -58,14 +57,14 @@ class ParakeetStream:
         count = len(words) if chunk.closes else self._ripe(words)
         tentative = self._settle(words, count)
         tentative = tentative[: len(tentative) - self._doubted(words[count:])]
-        settled = self._voicing.judged(self._heard(settler.hand_out()))
-        update = Update(*self._gate.admit(chunk, settled, self._heard(tentative)), self._steering.language)
+        settled = self._voicing.judged(settler.hand_out())
+        update = Update(*self._gate.admit(chunk, settled, tentative), self._steering.language)
         if chunk.closes:
             settler.close()
             self._steering.pause()
             self._holes.close()
             self._trail = []
-            self._silence_samples += silence
+            settler.added_samples += silence
         return update
 
     def _open_segment(self, chunk: Chunk) -> Routine[None]:
@@ -93,12 +92,6 @@ class ParakeetStream:
                 return [*words[:-1], TokenWord(kept)]
         return words
 
-    def _heard(self, pieces: Sequence[Piece]) -> list[Piece]:
-        added = self._silence_samples
-        return [
-            replace(each, start_sample=each.start_sample - added, end_sample=each.end_sample - added) for each in pieces
-        ]
-
     def _transcribe(self, *, deep: bool = False, closes: bool = False) -> Routine[list[TokenWord]]:
         """The words after the settled ones. The search resumes from the first frame that has changed."""
         audio, trail = self._audio, self._trail
@@ -109,7 +102,7 @@ class ParakeetStream:
         return self._words(self._trail)
 
     def _words(self, trail: Sequence[Point]) -> list[TokenWord]:
-        words, opens_text = split_words(tokens_of(trail[1:])), trail[0].spoke is None
+        words, opens_text = words_of(trail), trail[0].spoke is None
         words = said(words, self._window, self._tuning)
         if opens_text and self._settler.last_word is None:
             return opening(words)
@@ -117,9 +110,9 @@ class ParakeetStream:
 
     def _write(self, words: Sequence[TokenWord], count: int) -> list[Piece]:
         """Settle the first `count` words. Returns the rest."""
-        self._steering.learn(words[:count])
-        self._sentence.extend(word for word in words[:count] if word.letters)
         if count:
+            self._steering.learn(words[:count])
+            self._sentence.extend(word for word in words[:count] if word.letters)
             self._holes.settled(words[count - 1])
         return self._settler.settle(words, count, self._steering.language, None)[1]
 
@@ -145,9 +138,9 @@ class ParakeetStream:
 
     def _doubted(self, words: Sequence[TokenWord]) -> int:
         """How many of the last words are kept out of a partial, because the next update would probably change them."""
-        edge = self._window.end - self._window.span(self._tuning.edge_ms)
+        edge, sure = self._window.end - self._window.span(self._tuning.edge_ms), self._tuning.sure
         for index, word in enumerate(words):
-            if any(token.peak >= edge and token.probability < self._tuning.sure for token in word.spoken):
+            if word.last_peak >= edge and any(each.peak >= edge and each.probability < sure for each in word.spoken):
                 return len(words) - index
         return 0
 

@@ -18,6 +18,7 @@ class Settler:
         self.draft: list[TokenWord] = []  # Heard in the last update, and not settled.
         self.said = 0  # The end of the last settled word.
         self.last_word: TokenWord | None = None
+        self.added_samples = 0  # The model's own silence after earlier segments, which the engine does not count.
         self._fresh: list[Piece] = []  # Settled, and not yet handed out.
 
     def ripe(self, words: Sequence[TokenWord]) -> int:
@@ -39,13 +40,13 @@ class Settler:
         self, words: Sequence[TokenWord], count: int, language: str, no_speech_probability: float | None
     ) -> tuple[list[TokenWord], list[Piece]]:
         """Settle the first `count` words. Returns those of them that are written, and the tentative rest."""
-        timed = timing.pieces(words, self._window, self.said, self.last_word)
+        timed = timing.pieces(words, self._window, self.said, self.last_word, self.added_samples)
         written = [word for word, piece in zip(words[:count], timed, strict=False) if piece]
         pieces = self.writer.write([piece for piece in timed if piece], language)
         for word, piece in zip(written, pieces, strict=False):
             self.writer.settle(piece)
             self._fresh.append(replace(piece, no_speech_probability=no_speech_probability, language=language))
-            self.said, self.last_word = piece.end_sample // self._window.position_samples, word
+            self.said, self.last_word = (piece.end_sample + self.added_samples) // self._window.position_samples, word
         self.draft = list(words[count:])
         return written, pieces[len(written) :]
 

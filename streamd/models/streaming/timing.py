@@ -30,32 +30,33 @@ def word_end(word: TokenWord, following: TokenWord | None, window: Window) -> in
     return min(following.start if following else window.end, word.last_peak + window.span(WORD_TAIL_MS))
 
 
-def _is_echo(word: TokenWord, previous: TokenWord | None) -> bool:
-    """Whether this is the last word once more, half-heartedly and for the same audio."""
-    same = previous and previous.letters == word.letters and abs(previous.start - word.start) <= 1
-    return bool(same) and word.confidence < (_DIGIT_ECHO_CONFIDENCE if word.letters.isdigit() else _ECHO_CONFIDENCE)
+def _is_echo(word: TokenWord, previous: TokenWord) -> bool:
+    """Whether a word with the letters of the last is that one once more, half-heartedly and for the same audio."""
+    least = _DIGIT_ECHO_CONFIDENCE if word.letters.isdigit() else _ECHO_CONFIDENCE
+    return abs(previous.start - word.start) <= 1 and word.confidence < least
 
 
-def _is_written(word: TokenWord) -> bool:
+def _is_written(mark: TokenWord) -> bool:
     """A mark that comes after its word has gone out is dropped, but a symbol such as "%" was spoken."""
-    has_symbol = any(character in "%‰" or unicodedata.category(character)[0] == "S" for character in word.text)
-    return bool(word.letters or has_symbol or (word.text.startswith(" ") and word.text.strip(" .…")))
+    has_symbol = any(character in "%‰" or unicodedata.category(character)[0] == "S" for character in mark.text)
+    return bool(has_symbol or (mark.text.startswith(" ") and mark.text.strip(" .…")))
 
 
-def pieces(words: Sequence[TokenWord], window: Window, floor: int, last: TokenWord | None) -> list[Piece | None]:
+def pieces(
+    words: Sequence[TokenWord], window: Window, floor: int, last: TokenWord | None, added_samples: int = 0
+) -> list[Piece | None]:
     """Each word after `last` with its times, from `floor` on; None for an echo, or punctuation whose word is out."""
     timed: list[Piece | None] = []
-    end, size = floor, window.position_samples
+    end, size, newest = floor, window.position_samples, window.end
+    tail, shortest = window.span(WORD_TAIL_MS), window.span(_SHORTEST_WORD_MS)
     for previous, word, following in zip([last, *words], words, [*words[1:], None], strict=False):
-        if _is_echo(word, previous) or not _is_written(word):
+        is_echo = previous is not None and previous.letters == word.letters and _is_echo(word, previous)
+        if is_echo or not (word.letters or _is_written(word)):
             timed.append(None)
             continue
-        start, limit = min(max(end, word.start), window.end), word_end(word, following, window)
-        voiced = window.voiced(start, limit)
-        end = max(
-            min(start + window.span(_SHORTEST_WORD_MS), window.end), int(voiced[-1]) + 1 if len(voiced) else limit
-        )
-        timed.append(Piece(word.text, start * size, end * size, word.confidence))
+        start, limit = min(max(end, word.start), newest), following.start if following else newest
+        end = max(min(start + shortest, newest), window.voice_end(start, min(limit, word.last_peak + tail)))
+        timed.append(Piece(word.text, start * size - added_samples, end * size - added_samples, word.confidence))
     return timed
 
 
@@ -78,7 +79,7 @@ def best_cut(
         kept -= len(word.tokens)
         peak, start = word.last_peak, following.start
         if start > earliest and kept <= most_kept:
-            pause = max(0, start - peak) - len(window.voiced(peak, start))
+            pause = max(0, start - peak) - window.count_voiced(peak, start)
             cost = _SHORTFALL_COST * max(0, start - latest) + _KEEPING_COST * (window.end - start)
             merit = min(pause, span(_MOST_PAUSE_MERIT_MS)) + span(_mark_merit_ms(word)) - cost
             first, last = max(peak + margin, start - span(_CUT_REACH_MS)), max(peak + 1, start) + margin

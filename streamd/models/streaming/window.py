@@ -32,6 +32,7 @@ class Window:
         self._position_ms = 1_000 * position_samples // SAMPLE_RATE
         self.frames: Floats = np.zeros((0, front_end.bins), np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # By position. It may run a little past the frames.
+        self._is_voiced = b""  # The same as ones and zeros, which are far quicker to search.
         self._samples = self.start = 0
         self.is_live = True
         self.freezer = Freezer(pacing, self._position_ms)
@@ -48,6 +49,7 @@ class Window:
         self.is_live, size = live, self.position_samples
         self.frames = np.concatenate([self.frames, self._front_end.push(samples)])
         self._speech = np.concatenate([self._speech, speech[-self._samples % size :: size]])
+        self._is_voiced = (self._speech >= _SPEECH).tobytes()
         self._samples += len(samples)
 
     def restart(self, start: int) -> None:
@@ -58,6 +60,7 @@ class Window:
     def forget_before(self, start: int) -> None:
         dropped = min(max(start, self.start), self.end) - self.start
         self.frames, self._speech = self.frames[self._stride * dropped :], self._speech[dropped:]
+        self._is_voiced = self._is_voiced[dropped:]
         self.start += dropped
 
     @contextmanager
@@ -71,6 +74,16 @@ class Window:
         """The positions from `start` to `end` that the voice detector took for speech."""
         start = max(start, self.start)
         return start + np.flatnonzero(self._speech[start - self.start : max(end - self.start, 0)] >= _SPEECH)
+
+    def count_voiced(self, start: int, end: int) -> int:
+        first = self.start
+        return self._is_voiced.count(1, start - first if start > first else 0, end - first) if end > first else 0
+
+    def voice_end(self, start: int, end: int) -> int:
+        """The end of the last speech from `start` to `end`, or `end` if there is none."""
+        first = self.start
+        last = self._is_voiced.rfind(1, start - first if start > first else 0, end - first) if end > first else -1
+        return end if last < 0 else first + last + 1
 
     def pauses(self, start: int, least_ms: int) -> list[int]:
         """The middle of each pause of at least this length, between the speech from `start` on."""

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from streamd.models.contract import Guidance, Piece
+from streamd.models.streaming.words import REMEMBERED_WORDS
 from streamd.text.scripts import ELLIPSES, ChineseScript, chinese_script
 from streamd.text.sentences import ends_sentence
 
@@ -13,6 +15,16 @@ _ELLIPSIS = re.compile(rf"(?:{'|'.join(map(re.escape, ELLIPSES))})\.*")
 _ABBREVIATION = re.compile(r"(?:\..*|\d|\b(?:\w|etc|vs|bzw|usw|ca))\.$")  # Such as "a.m.", the German "3." or "etc."
 _JOINING_MARK = re.compile(r"^[-\u2013,](?=\w)")  # It ties a word to the last segment's. A minus has a space before it.
 _REMEMBERED_CHARACTERS = 16
+
+
+@lru_cache(maxsize=REMEMBERED_WORDS)
+def _without_ellipsis(text: str) -> str:
+    return _ELLIPSIS.sub("", text)
+
+
+@lru_cache(maxsize=REMEMBERED_WORDS)
+def _asks_for_capital(previous: str, after_pause: bool) -> bool:
+    return ends_sentence(previous) and (after_pause or not _ABBREVIATION.search(previous))
 
 
 class Writer:
@@ -30,17 +42,19 @@ class Writer:
 
     def write(self, pieces: Sequence[Piece], language: str) -> list[Piece]:
         """The pieces as they are shown after the settled text."""
-        texts = [_ELLIPSIS.sub("", piece.text) for piece in pieces]
+        texts = [_without_ellipsis(piece.text) for piece in pieces]
         if texts and self._after_pause:
             texts[0] = _JOINING_MARK.sub(" ", texts[0])
         if language == "zh":
             texts = self._converted(texts)
         previous, after_pause = self._last_word, self._after_pause
         for index, text in enumerate(texts):
-            if text.islower() and ends_sentence(previous) and (after_pause or not _ABBREVIATION.search(previous)):
+            if _asks_for_capital(previous, after_pause) and text.islower():
                 texts[index] = re.sub(r"\w", lambda letter: letter[0].upper(), text, count=1)
             previous, after_pause = text, False
-        return [replace(piece, text=text) for piece, text in zip(pieces, texts, strict=True)]
+        return [
+            each if each.text == text else replace(each, text=text) for each, text in zip(pieces, texts, strict=True)
+        ]
 
     def _converted(self, texts: list[str]) -> list[str]:
         """A character's other form can depend on its neighbours, so the words are converted together."""

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from streamd.audio import Floats
 from streamd.models.parakeet.guiding.lexicon import UNLISTED, Lexicon
-from streamd.models.streaming.words import TokenWord
+from streamd.models.streaming.words import REMEMBERED_WORDS, TokenWord
 from streamd.text.hesitations import hesitations
 from streamd.text.languages import UNDETERMINED
 
@@ -26,6 +27,20 @@ _DOUBT_AT_PAUSE = 0.7
 _DOUBT_IN_SPEECH = 1.1
 
 
+@lru_cache(maxsize=REMEMBERED_WORDS)
+def _evidence(lexicon: Lexicon, text: str) -> Floats | None:
+    """How far a word puts each language behind its likeliest, if it says anything."""
+    if (shares := lexicon.shares(text)) is None or _HESITATION.fullmatch(text):
+        return None
+    return np.asarray(np.maximum(shares - shares.max(), -_MOST_PER_WORD))
+
+
+@lru_cache(maxsize=REMEMBERED_WORDS)
+def _evidence_against(lexicon: Lexicon, text: str, language: str) -> float:
+    evidence = _evidence(lexicon, text)
+    return 0.0 if evidence is None else -float(evidence[lexicon.languages.index(language)])
+
+
 class Identifier:
     """Keeps how far each language is behind the likeliest. That is bounded, so that any of them can catch up."""
 
@@ -34,10 +49,9 @@ class Identifier:
         self._at_pause = np.array([0 if code == "en" else -_ENGLISH_HEAD_START for code in lexicon.languages])
         self._odds: Floats = self._at_pause
         self._has_words = False
+        self.established = self._established()  # The language of the settled words, once there is little doubt of it.
 
-    @property
-    def established(self) -> str | None:
-        """The language of the settled words, once there is little doubt of it."""
+    def _established(self) -> str | None:
         if (self._odds > self._odds.max(initial=0) - _ESTABLISHED).sum() != 1:
             return None
         return self._lexicon.languages[self._odds.argmax()]
@@ -45,10 +59,13 @@ class Identifier:
     def likeliest(self, tentative: Sequence[TokenWord] = ()) -> str:
         if not self._lexicon.languages or not (self._has_words or tentative):
             return UNDETERMINED
+        if self.established and self._stays(self.established, tentative):
+            return self.established
         return self._lexicon.languages[self._after(tentative).argmax()]
 
     def learn(self, words: Sequence[TokenWord]) -> None:
         self._odds, self._has_words = self._after(words), self._has_words or bool(words)
+        self.established = self._established()
 
     def pause(self) -> None:
         """A segment that did not change the language leaves no doubt behind, or many a "Yes." would add up."""
@@ -56,13 +73,19 @@ class Identifier:
             odds = np.maximum(self._odds, -_CHANGE_AT_PAUSE)
             is_same = self._at_pause.argmax() == odds.argmax()
             self._odds = self._at_pause = np.minimum(odds, self._at_pause) if is_same else odds
+            self.established = self._established()
+
+    def _stays(self, established: str, words: Sequence[TokenWord]) -> bool:
+        """Whether all that these words say against the language is less than its lead. That is quick to add up."""
+        against = sum(word.confidence * _evidence_against(self._lexicon, word.text, established) for word in words)
+        return against < _ESTABLISHED
 
     def _after(self, words: Sequence[TokenWord]) -> Floats:
         odds = self._odds
         for word in words:
-            if (shares := self._lexicon.shares(word.text)) is not None and not _HESITATION.fullmatch(word.text):
-                odds = odds + word.confidence * np.maximum(shares - shares.max(), -_MOST_PER_WORD)
-                odds = np.maximum(odds - odds.max(), -_CHANGE_IN_SPEECH)
+            if (evidence := _evidence(self._lexicon, word.text)) is not None:
+                odds = odds + word.confidence * evidence
+                odds = np.maximum(odds - odds[odds.argmax()], -_CHANGE_IN_SPEECH)
         return odds
 
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 from itertools import chain
 
 import numpy as np
-import wordfreq
 
 from streamd.audio import Floats
 from streamd.models.parakeet.guiding.alphabets import ALPHABETS, letters_in
@@ -41,6 +40,8 @@ def _bands(code: str) -> Iterator[tuple[float, Sequence[str]]]:
         ranked = enumerate(_SHORT_LISTS[code].split(), start=1)
         yield from ((math.log(_COMMONEST_SHARE / rank), [word]) for rank, word in ranked)
     elif code in ALPHABETS:
+        import wordfreq  # It is large, and a model with no known language needs none of it.
+
         # The other ways to a list keep it in memory for good.
         bands = wordfreq.read_cBpack(wordfreq.available_languages("small")[_LIST_NAMES.get(code, code)])
         yield from ((-index * _NATS_PER_BAND, words) for index, words in enumerate(bands))
@@ -60,8 +61,9 @@ class Lexicon:
             order = hashes.argsort()
             self._lists.append((hashes[order], shares[order]))
         self.shares = lru_cache(maxsize=_REMEMBERED)(self._shares)
+        self.share = lru_cache(maxsize=_REMEMBERED)(self._share)
 
-    def share(self, text: str, language: str) -> float:
+    def _share(self, text: str, language: str) -> float:
         """The logarithm of a word's share in one language, or in the likeliest if that is not one of these."""
         if (shares := self.shares(text)) is None:
             return 0.0

@@ -9,9 +9,9 @@ import numpy as np
 from streamd.audio import Floats
 from streamd.models.parakeet.guiding.alphabets import ALPHABETS, is_latin, letters_in
 from streamd.models.parakeet.guiding.lexicon import COMMON, RARE, UNLISTED, Lexicon
-from streamd.models.parakeet.guiding.trails import Placed, loss, place_words
-from streamd.models.parakeet.requests import Routine
-from streamd.models.parakeet.search import GreedySearch, Point
+from streamd.models.parakeet.guiding.trails import Placed, loss, place_words, words_of
+from streamd.models.parakeet.requests import Frames, Routine
+from streamd.models.parakeet.search import Point, Search
 from streamd.models.parakeet.vocabulary import Pieces
 from streamd.models.streaming.words import TokenWord
 from streamd.text.sentences import ends_sentence
@@ -43,7 +43,7 @@ class Letters:
 class Slips:
     """It keeps no state."""
 
-    def __init__(self, search: GreedySearch, lexicon: Lexicon, letters: Letters, language: str) -> None:
+    def __init__(self, search: Search, lexicon: Lexicon, letters: Letters, language: str) -> None:
         self._search, self._lexicon, self._letters, self._language = search, lexicon, letters, language
 
     @property
@@ -53,6 +53,8 @@ class Slips:
 
     def find(self, trail: Sequence[Point]) -> int | None:
         """The step at which a free search slipped, unless another language is really being spoken."""
+        if not self._has_foreign(trail):
+            return None
         placed = place_words(trail)
         foreign = [each for each in placed if self._is_foreign(each.word) and not self._is_name(each, placed)]
         confidences = [each.word.confidence for each in foreign]
@@ -61,10 +63,12 @@ class Slips:
         return foreign[0].start
 
     def mend(
-        self, trail: list[Point], since: int, frames: Floats, first: int, is_term: Callable[[TokenWord], bool]
+        self, trail: list[Point], since: int, frames: Frames, first: int, is_term: Callable[[TokenWord], bool]
     ) -> Routine[list[Point]]:
         """The trail with words of the language for the foreign ones that reach step `since`, where those fit."""
         for _ in range(_MOST_RETRIED):
+            if not self._has_foreign(trail):
+                break
             placed = place_words(trail)
             slips = (each for each in placed if each.end >= since and self._is_slip(each, placed))
             slip = next(
@@ -82,12 +86,14 @@ class Slips:
     def _is_misspelt(self, word: TokenWord) -> bool:
         return self._lexicon.share(word.text, self._language) < UNLISTED
 
+    def _has_foreign(self, trail: Sequence[Point]) -> bool:
+        return any(map(self._is_foreign, words_of(trail)))
+
     def _is_foreign(self, word: TokenWord) -> bool:
         lexicon, language = self._lexicon, self._language
-        if self._is_misspelt(word):
-            return True
-        own, best = lexicon.share(word.text, language), lexicon.share(word.text, "")
-        return language in lexicon.fully_listed and own < COMMON and best >= max(own + _FOREIGN, RARE)
+        if (own := lexicon.share(word.text, language)) >= COMMON or own < UNLISTED:
+            return own < UNLISTED
+        return language in lexicon.fully_listed and lexicon.share(word.text, "") >= max(own + _FOREIGN, RARE)
 
     def _is_name(self, word: Placed, placed: Sequence[Placed]) -> bool:
         """A capital that opens a sentence says nothing, but a name is not among a language's common words."""
@@ -101,7 +107,7 @@ class Slips:
         is_doubtful = word.word.confidence < _SURE or self._is_misspelt(word.word)
         return is_doubtful and self._is_foreign(word.word) and not self._is_name(word, placed)
 
-    def _retry(self, trail: Sequence[Point], slip: Placed, frames: Floats, first: int) -> Routine[list[Point] | None]:
+    def _retry(self, trail: Sequence[Point], slip: Placed, frames: Frames, first: int) -> Routine[list[Point] | None]:
         """The best reading that is not foreign, from the step before the word. Each leaves out one of its tokens."""
         horizon = frames[: trail[slip.end - 1].frame + _SEQUEL_FRAMES - first]
         bias, is_misspelt = self._letters.bias(self._language, names=False), self._is_misspelt(slip.word)

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from streamd.audio import Floats
 from streamd.models.parakeet.guiding.lexicon import COMMON, RARE, Lexicon
 from streamd.models.parakeet.guiding.trails import Placed, loss, place_words, rewritten
-from streamd.models.parakeet.requests import Routine
-from streamd.models.parakeet.search import GreedySearch, Point
+from streamd.models.parakeet.requests import Frames, Routine
+from streamd.models.parakeet.search import Point, Search
 from streamd.models.parakeet.vocabulary import Pieces, bare_letters
 from streamd.models.streaming.glossary import Glossary, SpeltTerm, may_replace, sound_of
 from streamd.models.streaming.words import TokenWord
@@ -52,7 +51,7 @@ def _parts(span: Sequence[Placed]) -> tuple[str, str, str]:
 class ParakeetTerms:
     """One stream's terms. Making this takes some milliseconds, so it is left to a step."""
 
-    def __init__(self, terms: Sequence[str], search: GreedySearch, pieces: Pieces, lexicon: Lexicon) -> None:
+    def __init__(self, terms: Sequence[str], search: Search, pieces: Pieces, lexicon: Lexicon) -> None:
         self._search, self._pieces, self._lexicon = search, pieces, lexicon
         self.glossary = Glossary(terms, pieces)
         self._words = {sound_of(word) for term in terms for word in term.split()}
@@ -61,7 +60,7 @@ class ParakeetTerms:
     def has(self, word: TokenWord) -> bool:
         return sound_of(word.text) in self._words
 
-    def favour(self, trail: list[Point], frames: Floats, first: int, language: str) -> Routine[list[Point]]:
+    def favour(self, trail: list[Point], frames: Frames, first: int, language: str) -> Routine[list[Point]]:
         """The trail with terms in the places where they fit."""
         placed, swaps = place_words(trail), []
         known, self._losses, trials = self._losses, {}, 0
@@ -105,7 +104,7 @@ class ParakeetTerms:
                     break
 
     def _try(
-        self, letters: str, favour: float, heard: Sequence[Point], words: int, frames: Floats, first: int
+        self, letters: str, favour: float, heard: Sequence[Point], words: int, frames: Frames, first: int
     ) -> Routine[float]:
         """How much less likely the letters are than the first `words` along `heard`, or `favour` if it is more."""
         placed = place_words(heard)
@@ -125,7 +124,7 @@ class ParakeetTerms:
             is_whole = bool(expected and sequel.text[:1] == " " and sequel.letters[:1] == expected.letters[:1])
         return loss(heard, reading) if is_whole else favour
 
-    def _spell(self, letters: str, point: Point, least: float, frames: Floats, first: int) -> Routine[Point | None]:
+    def _spell(self, letters: str, point: Point, least: float, frames: Frames, first: int) -> Routine[Point | None]:
         """The end of the likeliest way to write the letters, in any tokens and either case, if it scores `least`."""
         order = count()
         queue: list[tuple[float, int, int, Point, int | None]] = [(0.0, next(order), 0, point, None)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamd.models.parakeet.search import Point, tokens_of
+from streamd.models.parakeet.search import Point
 from streamd.models.streaming.words import TokenWord, is_spoken, split_words
 
 
@@ -19,15 +19,23 @@ class Placed(NamedTuple):
         return self.steps[0]
 
 
+def words_of(trail: Sequence[Point]) -> list[TokenWord]:
+    """A trail's first step belongs to the text before it."""
+    return split_words([point.token for point in trail[1:] if point.token])
+
+
 def place_words(trail: Sequence[Point]) -> list[Placed]:
-    """The words that have letters. A trail's first step belongs to the text before it."""
-    indices = (index for index, point in enumerate(trail) if index and point.token)
-    placed = []
-    for word in split_words(tokens_of(trail[1:])):
-        own = [(next(indices), token) for token in word.tokens]
-        if spoken := [index for index, token in own if is_spoken(token.piece)]:
-            # A word may open with a token that is only a space.
-            placed.append(Placed(word, [index for index, _ in own if index <= spoken[-1]], own[-1][0] + 1))
+    """The words that have letters."""
+    indices = [index for index, point in enumerate(trail) if index and point.token]
+    placed, end = [], 0
+    for word in words_of(trail):
+        start, end = end, end + len(word.tokens)
+        # A word may open with a token that is only a space, and may end with marks.
+        last = end
+        while last > start and not is_spoken(word.tokens[last - start - 1].piece):
+            last -= 1
+        if last > start:
+            placed.append(Placed(word, indices[start:last], indices[end - 1] + 1))
     return placed
 
 

@@ -42,19 +42,20 @@ def tables(spans: NDArray[np.int64], shape: Shape, rings: Rings) -> Packed:
     slots, sees, first, ends, has_lead = spans.T[:, :, None]
     columns = np.arange(-LEAD_MELS, rows * MELS_PER_FRAME)
     real_mels = (columns >= -LEAD_MELS * has_lead) & (columns < (ends - first) * MELS_PER_FRAME)
-    earlier, own = sees + np.arange(past), first + np.arange(rows)
+    own, places, seen = first + np.arange(rows), np.arange(past, dtype=np.int32), (first - sees).astype(np.int32)
+    is_past, behind = places < seen, np.broadcast_to(-np.arange(rows, dtype=np.int32), own.shape)
     recent = first + np.arange(-(rings.sizes.taps // 2), 0)
     # How far a row can be ahead of a key. Only padding is farther than the graph's table reaches.
     distances, reach = np.arange(1 - rows, past + rows), rings.cells - 1
     inputs = {
         "real_mels": real_mels.astype(np.float32),
         "real_rows": (own < ends).astype(np.float32),
-        "past": np.where(earlier < first, rings.cells_of(slots, earlier), EMPTY_CELL).astype(np.int32),
+        "past": np.where(is_past, rings.cells_from(slots, sees, past), EMPTY_CELL),
         "recent": np.where(recent >= sees, rings.cells_of(slots, recent), EMPTY_CELL),
-        "key_bias": np.hstack([earlier >= first, own >= ends]) * _MASKED,
+        "key_bias": np.hstack([~is_past, own >= ends]) * _MASKED,
         "distances": reach - distances.clip(-reach, reach),
         # A row's place and a key's add up to that of their distance, in a table of [batch, rows, distances].
         "row_places": np.arange(size * rows).reshape(size, rows) * len(distances) + np.arange(rows) - distances[0],
-        "key_places": (first - np.hstack([np.minimum(earlier, first), own])).astype(np.int32),
+        "key_places": np.hstack([np.maximum(seen - places, 0), behind]),
     }
     return Packed(inputs, np.where(own < ends, rings.cells_of(slots, own), SPARE_CELL))

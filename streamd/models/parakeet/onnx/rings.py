@@ -1,6 +1,7 @@
 """Every stream's past, as a ring of cells in pools on the device."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from streamd.errors import SettingsError
@@ -34,6 +35,7 @@ class Rings:
         self._allocator = Allocator(runtime, dtype, axes=2)
         self.slot_bytes = size_bytes((sizes.layers, cells, PARTS, sizes.width), dtype)
         self.most_gpu_slots = (MAX_GPU_ELEMENTS // (PARTS * sizes.width) - _SHARED_CELLS) // cells
+        self._laps = np.arange(3 * cells, dtype=np.int32) % cells  # A padded past may be longer than the ring.
         self.pools: dict[str, DeviceTensor] = {}
 
     def shapes(self, slots: int) -> dict[str, tuple[int, int]]:
@@ -48,6 +50,11 @@ class Rings:
 
     def cells_of(self, slots: NDArray[np.int64], frames: NDArray[np.int64]) -> NDArray[np.int64]:
         return _SHARED_CELLS + slots * self.cells + frames % self.cells
+
+    def cells_from(self, slots: NDArray[np.int64], firsts: NDArray[np.int64], count: int) -> NDArray[np.int32]:
+        """As `cells_of`, for `count` frames from each of a column of `firsts`, and without a division for each."""
+        starts: NDArray[np.int32] = (_SHARED_CELLS + slots * self.cells).astype(np.int32)
+        return starts + sliding_window_view(self._laps, count)[firsts[:, 0] % self.cells]
 
     def written(self) -> dict[str, DeviceTensor]:
         """The outputs of the graph that changes the pools in place."""

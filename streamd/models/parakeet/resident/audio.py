@@ -9,7 +9,7 @@ from streamd.models.parakeet.requests import FRAME_SAMPLES, MELS_PER_FRAME, Fram
 from streamd.models.parakeet.resident.requests import ROW_SAMPLES, EncodeHeard, Heard
 from streamd.models.parakeet.tuning import ParakeetTuning
 
-_OVERLAP_SAMPLES = 1 + ROW_SAMPLES - FRAME_SAMPLES
+_OVERLAP_SAMPLES = ROW_SAMPLES - FRAME_SAMPLES
 
 
 class Outbox:

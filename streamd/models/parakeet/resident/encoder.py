@@ -8,9 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from streamd.errors import SettingsError
 from streamd.models.parakeet.checkpoint import ParakeetCheckpoint
 from streamd.models.parakeet.encoding import CELLS, MOST_NEW_FRAMES
-from streamd.models.parakeet.features import PRE_EMPHASIS
 from streamd.models.parakeet.onnx.backend import OnnxEncoder
-from streamd.models.parakeet.onnx.layers import pool_dtype
 from streamd.models.parakeet.onnx.packing import SPAN_FIELDS, tables
 from streamd.models.parakeet.onnx.shapes import Shape
 from streamd.models.parakeet.requests import FRAME_MS, FRAME_SAMPLES, MELS_PER_FRAME
@@ -27,6 +25,7 @@ from streamd.runtime.sizes import Sizes
 AUDIO_ROWS = Sizes((8, 32, 128, 256))
 """Frames of new audio in one run, whichever streams they come from."""
 
+_LOUDEST = np.iinfo(np.int16).max
 _CLOSING_FRAMES = 2  # Apart from its silence, a step may complete the frames at both of its ends.
 
 
@@ -36,7 +35,7 @@ class ResidentEncoder:
     def __init__(
         self, checkpoint: ParakeetCheckpoint, runtime: Runtime, precision: Precision, tuning: ParakeetTuning
     ) -> None:
-        sizes, self._audio_dtype = checkpoint.sizes, pool_dtype(precision)
+        sizes, self._audio_dtype = checkpoint.sizes, np.float32 if precision == "float32" else np.int16
         cells = (tuning.statistics_ms + tuning.closing_silence_ms) // FRAME_MS + MOST_NEW_FRAMES + _CLOSING_FRAMES
         self.network = OnnxEncoder(checkpoint, runtime, precision, CELLS)
         self._mels = RowRings("mels", cells, MELS_PER_FRAME * sizes.mel_bins)
@@ -67,18 +66,17 @@ class ResidentEncoder:
             self.run(group, self.network.shapes.fit([request for _, request in group]))
 
     def listen(self, batch: Sequence[tuple[int, Heard]], size: int | None = None) -> None:
-        """Compute and store the features of new audio. `size` is for a test of one shape.
-
-        Half precision rounds the emphasised audio 66 dB below its own level.
-        """
+        """Compute and store the features of new audio. `size` is for a test of one shape."""
         slots, firsts, counts, lengths = np.array([(slot, *each[1:], len(each.samples)) for slot, each in batch]).T
         signal = np.concatenate([each.samples for _, each in batch])
-        emphasised = (signal[1:] - PRE_EMPHASIS * signal[:-1]).astype(self._audio_dtype)
+        signal *= feature_graphs.FULL_SCALE
+        if self._audio_dtype is np.int16:
+            signal = np.rint(signal, out=signal).clip(-_LOUDEST, _LOUDEST, out=signal).astype(np.int16)
         owners = np.repeat(np.arange(len(batch)), counts)
         within = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
         starts = (lengths.cumsum() - lengths)[owners] + FRAME_SAMPLES * within
         rows = self._mels.rows_of(slots[owners], firsts[owners] + within)
-        windows, most = sliding_window_view(emphasised, ROW_SAMPLES), size or AUDIO_ROWS.allowed[-1]
+        windows, most = sliding_window_view(signal, ROW_SAMPLES), size or AUDIO_ROWS.allowed[-1]
         pools, written = self._mels.read | self._moments.read, self._mels.written | self._moments.written
         for first in range(0, len(rows), most):
             count = min(most, len(rows) - first)

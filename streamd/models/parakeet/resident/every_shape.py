@@ -1,6 +1,6 @@
 """Runs each graph in each shape that serving can bring about: to capture it, and to test it.
 
-Every shape is a CUDA graph of its own, with kernels that were chosen for it, so one that works proves little of another.
+Every shape is a CUDA graph of its own, with kernels that were chosen for it, so one proves little of another.
 """
 
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ class EveryShape:
         return [name for name, disagreement in self._trials(samples) if not disagreement <= _MOST_DISAGREEMENT]
 
     def _trials(self, samples: Floats) -> Iterator[tuple[str, float]]:
-        """Other audio is heard before each, so that a graph which does nothing cannot pass on what the last one left."""
+        """Other audio is heard before each, so that a graph that does nothing cannot pass on the last one's work."""
         heard, other = self._heard(samples[len(samples) // 3 :]), self._heard(samples[::-1])
         rows, weighing = self._audio_rows[-1], self._weighings[-1]
         shape = min(self._shapes, key=lambda each: each.batch * each.rows * each.past)
@@ -87,7 +87,7 @@ class EveryShape:
         """Each label that the search finds must have the probability that the other graph gives it."""
         (steps,) = self._decoder.advance([(0, Advance(Cursor(NONE, 0, 0, _FRAMES), (self._blank,)))], size)
         errors, frame, state = [], 0, 0
-        for label, score, moved, _ in steps:
+        for label, score, moved, _ in zip(*steps, strict=True):
             if label:
                 ((scores, _),) = self._decoder.weigh([(0, Weigh(Cursor(state, 0, frame), NONE))])
                 errors.append(abs(np.exp(scores[int(label) - 1]) - np.exp(score)))

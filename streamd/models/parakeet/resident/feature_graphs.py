@@ -6,12 +6,15 @@ from numpy.typing import DTypeLike
 from streamd.audio.mel import FRAME_SAMPLES as COLUMN_SAMPLES
 from streamd.audio.mel import HOP_SAMPLES, slaney_filters
 from streamd.models.parakeet.encoding import DEVIATION_GUARD
-from streamd.models.parakeet.features import FFT_SIZE, LOG_GUARD, WINDOW
+from streamd.models.parakeet.features import FFT_SIZE, LOG_GUARD, PRE_EMPHASIS, WINDOW
 from streamd.models.parakeet.onnx.packing import LEAD_MELS
 from streamd.models.parakeet.requests import MELS_PER_FRAME
 from streamd.models.parakeet.resident.requests import ROW_SAMPLES
 from streamd.models.parakeet.resident.rows import EMPTY_ROW, RowRings
 from streamd.runtime.graph import Graph, ints
+
+FULL_SCALE = 2**14
+"""Of the audio that goes up. In 16 bits that leaves 6 dB of headroom, and the rounding is 25 dB below the dither."""
 
 
 def listener(mels: RowRings, moments: RowRings, dtype: DTypeLike) -> bytes:
@@ -19,7 +22,9 @@ def listener(mels: RowRings, moments: RowRings, dtype: DTypeLike) -> bytes:
     g, bins = Graph(), mels.width // MELS_PER_FRAME
     audio, rows = g.input("audio", dtype, ["rows", ROW_SAMPLES]), g.input("rows", np.int64, ["rows"])
     places = HOP_SAMPLES * np.arange(MELS_PER_FRAME)[:, None] + np.arange(COLUMN_SAMPLES)
-    columns = g("Gather", g.cast(audio, np.float32), places, axis=1)
+    audio = g("Div", g.cast(audio, np.float32), np.float32(FULL_SCALE))
+    before, now = (g("Gather", audio, places + shift, axis=1) for shift in (0, 1))
+    columns = g("Sub", now, g("Mul", before, PRE_EMPHASIS))
     basis = np.fft.rfft(np.diag(WINDOW.astype(float)), FFT_SIZE)
     real, imaginary = (g("MatMul", columns, part.astype(np.float32)) for part in (basis.real, basis.imag))
     power = g("Add", g("Mul", real, real), g("Mul", imaginary, imaginary))

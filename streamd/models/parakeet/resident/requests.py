@@ -8,8 +8,8 @@ from streamd.models.parakeet.encoding import CELLS
 from streamd.models.parakeet.features import LOOKAHEAD_SAMPLES
 from streamd.models.parakeet.requests import FRAME_SAMPLES
 
-ROW_SAMPLES = FRAME_SAMPLES - HOP_SAMPLES + 2 * LOOKAHEAD_SAMPLES
-"""The audio from which one frame's features are computed."""
+ROW_SAMPLES = 1 + FRAME_SAMPLES - HOP_SAMPLES + 2 * LOOKAHEAD_SAMPLES
+"""The audio from which one frame's features are computed. The first sample is for the pre-emphasis."""
 
 FRAME_CELLS = 2 * CELLS
 """The encoded frames that a slot holds. Those that are heard alone come after the newest, and overwrite none in use."""
@@ -30,7 +30,7 @@ NONE = -1
 class Heard(NamedTuple):
     """New audio, for `frames` whole frames from `first` on."""
 
-    samples: Floats  # They begin one sample early, for the pre-emphasis.
+    samples: Floats  # Each frame's row begins `FRAME_SAMPLES` after the last one's.
     first: int
     frames: int
 
@@ -69,9 +69,9 @@ class Cursor(NamedTuple):
 class Advance(NamedTuple):
     """Feed some tokens to the predictor, and then search. Every token that is fed or found leaves a state in the slot.
 
-    The answer has a row for each of `STEPS`: the label plus one or else zero, its log probability, how many frames the
-    search has moved in all, and `stays`. The step that feeds the last token is the first to search. The token that the
-    last step finds is not yet fed.
+    The answer is four lists of `STEPS` numbers: the label plus one or else zero, its log probability, how many frames
+    the search has moved in all, and `stays`. The step that feeds the last token is the first to search. The token that
+    the last step finds is not yet fed.
     """
 
     cursor: Cursor

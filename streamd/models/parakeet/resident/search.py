@@ -10,7 +10,7 @@ from streamd.models.parakeet.resident.requests import FRAME_CELLS, NONE, STATE_C
 from streamd.models.parakeet.search import Point
 from streamd.models.streaming.words import Token
 
-_REMEMBERED_TOKENS = 48  # A state that has been overwritten is made again from this many.
+_REMEMBERED_TOKENS = 32  # A state that has been overwritten is made again from at least this many.
 
 
 class StoredPrefix:
@@ -91,19 +91,19 @@ class ResidentSearch:
         pieces, blank, length = self._pieces, len(self._pieces), len(trail)
         origin = frame = point.frame
         prefix, spoke, score = cast(StoredPrefix, point.prefix), point.spoke, point.score
+        (labels, log_probabilities, moves, _), tokens = steps, prefix.tokens[-_REMEMBERED_TOKENS:]
         for index in range(start, STEPS):
-            label, log_probability, moved, _ = steps[index]
-            if not label:
+            if not (label := labels[index]):
                 break
-            token, score = None, score + log_probability
+            token, score = None, score + (log_probability := log_probabilities[index])
             if (found := int(label) - 1) != blank:
                 token, spoke = Token(found, pieces[found], math.exp(log_probability), frame, frame), frame
-                tokens = (*prefix.tokens[1 - _REMEMBERED_TOKENS :], found)
+                tokens += (found,)
                 if index == STEPS - 1:
                     prefix = StoredPrefix(tokens, prefix.serial, 1)
                 else:
                     prefix = StoredPrefix(tokens, self._stored, 0)
                     self._stored += 1
-            frame = origin + int(moved)
+            frame = origin + int(moves[index])
             trail.append(Point(frame, prefix, token, spoke, score))
         return len(trail) - length

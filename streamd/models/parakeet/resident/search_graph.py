@@ -137,9 +137,9 @@ def _search(g: _Decoder) -> None:
         shown = g.cast(g("Where", is_active, g("Add", label, _ONE), _ZERO), np.float32)
         score = g("Where", is_active, g("GatherElements", scores, label, axis=1), np.float32(0))
         fields = shown, score, g.cast(moved, np.float32), g.cast(stays, np.float32)
-        steps.append(g("Concat", *fields, axis=1))
-    table = g("Reshape", g("Concat", *steps, axis=1), ints(0, STEPS, -1))
-    g.output("steps", table, np.float32, ["batch", STEPS, len(fields)])
+        steps.append(fields)
+    table = g("Concat", *(g("Concat", *field, axis=1) for field in zip(*steps, strict=True)), axis=1)
+    g.output("steps", g("Reshape", table, ints(0, -1, STEPS)), np.float32, ["batch", len(fields), STEPS])
     g.save()
 
 
