@@ -17,6 +17,7 @@ from reporting import UPDATE_S, in_updates
 
 from streamd.audio import SAMPLE_RATE
 from streamd.config import load_settings
+from streamd.engine import selection
 from streamd.engine.loading import Loaded, load
 from streamd.measure import SAMPLE_MANIFEST
 from streamd.measure.manifest import read_manifest
@@ -117,6 +118,23 @@ def start(models: tuple[str, ...], gib: float, streams: int | None) -> None:
                 "when_ready": {key: after[key] - ready[key] for key in ("allocations", "captures", *PER_STEP[:2])},
             }
             print(json.dumps(figures), flush=True)
+
+
+@main.command()
+@click.option("--gib", default=80.0, help=f"The card's memory, of which {CONTEXT_GIB} is kept back.")
+@click.option("--start/--no-start", "starts", default=True, help="Whether to start the better model too.")
+def auto(gib: float, starts: bool) -> None:
+    """Print what `model: auto` makes of a card."""
+    settings = load_settings(model="auto", provider="cuda")
+    with patch.dict("os.environ", STAND_IN_GIB=str(gib - CONTEXT_GIB)), patch("streamd.engine.loading.self_test"):
+        first = selection.load_first(settings)
+        figures = {
+            "fallback_slots": first.slots,
+            "better": [each.name for each in selection.candidates(settings, first)],
+        }
+        if starts and (better := selection.load_better(settings, first)):
+            figures["better_slots"] = better.slots
+    print(json.dumps(figures | {"used_gib": round(stand_ins.counts()["used_bytes"] / 2**30, 2)}))
 
 
 def decoder_calls(model: Model, instead: Callable[..., list]) -> ExitStack:

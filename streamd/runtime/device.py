@@ -29,7 +29,7 @@ ALIGNMENT = 256
 _TO_DEVICE, _TO_HOST = 1, 2
 _NON_BLOCKING = 1
 
-_STAGING_BYTES = 8 << 20  # This holds all that a step sends. More would only make the host wait once more.
+_STAGING_BYTES = 16 << 20  # This holds all that a step sends. More would only make the host wait once more.
 
 
 class _Thread(threading.local):

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import DTypeLike, NDArray
 
-from streamd.runtime.device import catch_up, clear
+from streamd.runtime.device import catch_up, clear, work_queue
 
 Array = NDArray[Any]
 
@@ -48,6 +48,15 @@ class DeviceTensor:
         """Set a stretch of the first axis to zero."""
         stride = self.value.tensor_size_in_bytes() // self.shape[0]
         clear(self.value.device_name(), self.value.data_ptr() + first * stride, count * stride)
+
+    def write(self, array: Array) -> None:
+        """Overwrite the tensor's beginning, in turn with the replays. Only the device's thread may do this."""
+        if array.nbytes > self.value.tensor_size_in_bytes():
+            raise ValueError(f"an array of the shape {array.shape} does not fit in a tensor of {self.shape}")
+        queue = work_queue(self.value.device_name())
+        staged = queue.stage(array.nbytes)
+        staged.view(array.dtype)[:] = array.ravel()
+        queue.upload(self.value.data_ptr(), staged)
 
     def to_host(self) -> Array:
         catch_up(self.value.device_name())

@@ -27,6 +27,7 @@ from streamd.models.whisper.onnx.pages import Pages
 from streamd.models.whisper.onnx.shapes import Shapes
 from streamd.models.whisper.requests import PAGE_CELLS, Decode, Encode, View
 from streamd.runtime import nvidia
+from streamd.runtime.device import work_queue
 from streamd.runtime.ladder import MAX_BATCH, groups
 from streamd.runtime.providers import Runtime, engine_key, misplaced
 from streamd.runtime.session import CPU, CUDA, TENSORRT, DeviceTensor, Session
@@ -196,6 +197,7 @@ def test_the_engine_cache_is_keyed_by_the_weights(tmp_path):
 
 def test_an_engine_whose_build_was_cut_short_is_never_loaded(tmp_path, monkeypatch):
     monkeypatch.setattr(nvidia, "first_gpu", lambda: nvidia.Gpu("card", 0))
+    monkeypatch.setattr("streamd.runtime.providers.work_queue", lambda _: work_queue("cpu"))
     found = []
 
     class Builder:
@@ -238,7 +240,7 @@ from streamd.runtime import nvidia, providers, session
 nvidia.load_libraries("tensorrt")
 model = Transducer("", Path(sys.argv[1]), providers.Runtime("cpu", 1, Path()), "auto")
 options = providers.tensorrt_options(model.graphs.profile(), Path("engines"), half=True)
-for change in ({}, {"trt_fp16_enable": "1"}, {"trt_fp_16": "True"}):
+for change in ({"user_compute_stream": "4096"}, {"trt_fp16_enable": "1"}, {"trt_fp_16": "True"}):
     try:
         session.Session(model.files.encoder, 1, [(session.TENSORRT, options | change)])
     except Exception as error:

@@ -1,9 +1,15 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from streamd.audio.mel import LogMel
+from streamd.models.whisper.onnx.packing import padded_frames
+from streamd.models.whisper.onnx.unfolding import Unfolder
+from streamd.models.whisper.tuning import Tuning
+from streamd.models.whisper.window import PaddedWindow
 from streamd.runtime.device import on_device_thread
 from streamd.runtime.graph import Graph
 from streamd.runtime.pools import FRESH, SPARE, StatePool, StateSpec
@@ -44,3 +50,20 @@ def test_a_pool_keeps_each_slot_apart_and_the_fresh_one_empty(axis, fixed_shapes
     found = pool.read([0, 2, 1, FRESH])["state"].to_host()
     assert np.array_equal(found.take([0, 1], axis), written.take([2, 0], axis))
     assert not found.take([2, 3], axis).any()
+
+
+def test_unfolded_frames_are_those_that_whispers_window_made(tmp_path):
+    random, unfolder, tuning = (
+        np.random.default_rng(0),
+        Unfolder(Runtime("cpu", 1, tmp_path, True), 80, 3_200),
+        Tuning(),
+    )
+    for positions in (1_500, 300):  # The second window is filled to its end.
+        window = PaddedWindow(LogMel(80), positions, tuning)
+        for step in range(12):
+            samples = random.standard_normal(random.integers(300, 6_000), np.float32)
+            window.append(samples, np.ones_like(samples))
+            request = window.encode(deep=step % 4 == 0)
+            batch, shape = [request, replace(request, heard_rows=0)], (3, request.rows + 2)
+            assert request.heard_rows
+            np.testing.assert_array_equal(unfolder.unfold(batch, shape).to_host(), padded_frames(batch, shape))

@@ -59,6 +59,12 @@ def test_base_starts_on_a_4_gib_card_and_then_takes_nothing_more():
     assert_all_start(["base"], "--gib", 4)
 
 
+def test_auto_leaves_room_for_parakeet_on_a_6_gib_card():
+    (line,) = script("gpu_costs.py", "auto", "--gib", 6, "--no-start")
+    report = json.loads(line)
+    assert report["better"][0] == "parakeet" and report["fallback_slots"] >= 16, report
+
+
 def test_several_models_share_a_card():
     assert_all_start(["tiny", *TRANSDUCERS[:2]], "--gib", 4, "--streams", 16)
 
@@ -104,7 +110,22 @@ def test_a_step_is_a_few_launches_of_many_kernels():
     (line,) = script("gpu_costs.py", "steps", "--model", "tiny", "--streams", "1")
     costs = json.loads(line)
     assert costs["launches"] < 20 and costs["kernels"] > 300
-    assert costs["bytes_down"] < 30_000
+    assert costs["bytes_down"] < 30_000 and costs["bytes_up"] < 80_000 and costs["synchronisations"] < 6
+
+
+def test_a_step_of_128_parakeet_streams_waits_seldom_and_sends_little(tmp_path):
+    folder = random_parakeet.write(tmp_path / "steady", layers=1, bins=128, steady=True)
+    (line,) = script("gpu_costs.py", "steps", "--model", folder, "--streams", 128, STREAMD_CACHE_DIR=str(tmp_path))
+    costs = json.loads(line)
+    assert costs["most_synchronisations"] <= 10 and costs["most_bytes_up"] < 3e6 and costs["bytes_down"] < 2e5, costs
+
+
+def test_the_check_with_random_weights_runs_to_its_end_and_calls_the_stand_ins_wrong(on_a_card):
+    command = [sys.executable, ROOT / "scripts" / "gpu" / "check_gpu.py", "--random-weights", "--layers", "1"]
+    variables = os.environ | on_a_card | {"STAND_IN_GIB": "1", "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
+    assert done.returncode == 1 and "the results are WRONG" in done.stderr, done.stderr
+    assert re.search(r"encoder +[\d.]+ +WRONG.*search +[\d.]+ +WRONG.*keep up with \d+ streams", done.stdout, re.DOTALL)
 
 
 @pytest.mark.parametrize("model", ["tiny", TRANSDUCERS[0]], ids=["whisper", "transducer"])

@@ -51,7 +51,7 @@ class Point(NamedTuple):
     heard: Token | None = None  # What the step wrote, if `token` has been rewritten or withheld.
 
 
-class Search(Protocol):
+class ParakeetSearch(Protocol):
     def begin(self, frame: int, tokens: Sequence[int]) -> Routine[Point]:
         """Where a text starts, or goes on after these tokens."""
 

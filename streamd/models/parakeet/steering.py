@@ -11,7 +11,7 @@ from streamd.models.parakeet.guiding.slips import Letters, Slips
 from streamd.models.parakeet.guiding.terms import ParakeetTerms
 from streamd.models.parakeet.guiding.trails import as_heard, place_words, rewritten, words_of
 from streamd.models.parakeet.requests import Frames, Routine
-from streamd.models.parakeet.search import Point, Search
+from streamd.models.parakeet.search import ParakeetSearch, Point
 from streamd.models.parakeet.vocabulary import Pieces
 from streamd.models.streaming.words import TokenWord
 
@@ -24,7 +24,7 @@ class Knowledge:
 
 
 class Steering:
-    def __init__(self, search: Search, knowledge: Knowledge, guidance: Guidance) -> None:
+    def __init__(self, search: ParakeetSearch, knowledge: Knowledge, guidance: Guidance) -> None:
         self._search, self._knowledge, self._guidance = search, knowledge, guidance
         self._given = None if (code := language_code(guidance.language)) == "auto" else code
         self._identifier, self._nonsense = Identifier(knowledge.lexicon), Nonsense(knowledge.lexicon)

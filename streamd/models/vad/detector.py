@@ -4,6 +4,7 @@ import importlib.util
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from streamd.models.vad.silero import BLOCK_SAMPLES as BLOCK_SAMPLES
 from streamd.models.vad.silero import CONTEXT_SAMPLES, MEMORY_WIDTH, load_silero
 
 log = logging.getLogger(__name__)
+
+Spans = Sequence[tuple[int, int]]
 
 _MUTED_BLOCKS = 64  # After this many blocks of only zeros, Silero has nothing more to learn from them.
 
@@ -67,46 +70,54 @@ class Vad:
     def detect(self, batch: Sequence[tuple[VadState, Floats]]) -> list[Floats]:
         """Each stream brings whole blocks, and gets a probability for each."""
         blocks = [(state, samples.reshape(-1, BLOCK_SAMPLES)) for state, samples in batch]
-        if self._silero is None:
+        if self._silero is None or not blocks:
             return [_by_energy(state, own) for state, own in blocks]
-        probabilities = [np.zeros(len(own), np.float32) for _, own in blocks]
-        wanted = [_unmuted(state, own) for state, own in blocks]
-        heard = [_with_context(state, _levelled(state, own)) for state, own in blocks]
+        states, counts = [state for state, _ in blocks], [len(own) for _, own in blocks]
+        joined, spans = np.concatenate([own for _, own in blocks]), list(pairwise(accumulate(counts, initial=0)))
+        wanted, heard = _unmuted(states, spans, joined), _with_context(states, spans, _levelled(states, spans, joined))
+        probabilities = np.zeros(len(joined), np.float32)
         if rows := [row for row, indices in enumerate(wanted) if indices]:
-            memory = np.stack([blocks[row][0].memory for row in rows], axis=1)
-            found, memory = self._silero([heard[row][wanted[row]] for row in rows], memory)
+            memory = np.stack([states[row].memory for row in rows], axis=1)
+            found, memory = self._silero([heard[wanted[row]] for row in rows], memory)
+            probabilities[list(chain.from_iterable(wanted))] = np.concatenate(found)
             for column, row in enumerate(rows):
-                probabilities[row][wanted[row]] = found[column]
-                blocks[row][0].memory = memory[:, column].copy()
-        return probabilities
+                states[row].memory = memory[:, column].copy()
+        return [probabilities[start:end] for start, end in spans]
 
 
-def _unmuted(state: VadState, blocks: Floats) -> list[int]:
-    """The blocks that are worth hearing."""
-    indices = []
-    for index, sounds in enumerate(np.count_nonzero(blocks, axis=1).tolist()):
-        state.muted_blocks = 0 if sounds else state.muted_blocks + 1
-        if state.muted_blocks < _MUTED_BLOCKS:
-            indices.append(index)
-    return indices
+# These take all the streams' blocks as one array, in which each stream has a span.
 
 
-def _levelled(state: VadState, blocks: Floats) -> Floats:
+def _unmuted(states: Sequence[VadState], spans: Spans, blocks: Floats) -> list[list[int]]:
+    """For each stream, the blocks that are worth hearing."""
+    sounds, wanted = (blocks != 0).any(axis=1).tolist(), []
+    for state, span in zip(states, spans, strict=True):
+        indices = []
+        for index in range(*span):
+            state.muted_blocks = 0 if sounds[index] else state.muted_blocks + 1
+            if state.muted_blocks < _MUTED_BLOCKS:
+                indices.append(index)
+        wanted.append(indices)
+    return wanted
+
+
+def _levelled(states: Sequence[VadState], spans: Spans, blocks: Floats) -> Floats:
     """Raises quiet audio, which Silero would miss. The models get the audio as it came."""
     centred: Floats = blocks - blocks.mean(axis=1, keepdims=True)  # An offset would pass for loudness.
-    gains = np.empty((len(blocks), 1), np.float32)
-    for index, peak in enumerate(np.abs(centred).max(axis=1).tolist()):
-        state.peak = max(peak, state.peak * _PEAK_DECAY, _TARGET_PEAK / _MAX_GAIN)
-        gains[index] = min(max(_TARGET_PEAK, state.peak), 1.0) / state.peak
-    return centred * gains
+    peaks, gains = np.abs(centred).max(axis=1).tolist(), []
+    for state, (start, end) in zip(states, spans, strict=True):
+        for peak in peaks[start:end]:
+            state.peak = max(peak, state.peak * _PEAK_DECAY, _TARGET_PEAK / _MAX_GAIN)
+            gains.append(min(max(_TARGET_PEAK, state.peak), 1.0) / state.peak)
+    return centred * np.array(gains, np.float32)[:, None]
 
 
-def _with_context(state: VadState, blocks: Floats) -> Floats:
+def _with_context(states: Sequence[VadState], spans: Spans, blocks: Floats) -> Floats:
     joined = np.empty((len(blocks), CONTEXT_SAMPLES + BLOCK_SAMPLES), np.float32)
     joined[:, CONTEXT_SAMPLES:] = blocks
-    joined[0, :CONTEXT_SAMPLES] = state.context
     joined[1:, :CONTEXT_SAMPLES] = blocks[:-1, -CONTEXT_SAMPLES:]
-    state.context = blocks[-1, -CONTEXT_SAMPLES:].copy()
+    for state, (start, end) in zip(states, spans, strict=True):
+        joined[start, :CONTEXT_SAMPLES], state.context = state.context, blocks[end - 1, -CONTEXT_SAMPLES:].copy()
     return joined
 
 

@@ -46,6 +46,7 @@ class Encode:
     cells: Ints
     bias: Floats
     past: View
+    heard_rows: int = 0  # If any, so many first rows are neighbouring positions, and the rest's frames are all alike.
 
     @property
     def rows(self) -> int:

@@ -58,7 +58,9 @@ class PaddedWindow(Window):
         past = self._bias.copy()
         past[cells] = MASKED
         frames = self._stem_frames(first, audio_rows, len(positions))
-        return Encode(frames, positions, cells, self._bias[cells], _view(past))
+        # A few rows past the audio still read it, and the window's last rows read the convolution's padding.
+        heard_rows = audio_rows if real == self._size else min(length + STEM_FRAMES // 2 - first, audio_rows)
+        return Encode(frames, positions, cells, self._bias[cells], _view(past), heard_rows)
 
     def _stem_frames(self, first: int, audio_rows: int, rows: int) -> Floats:
         """Normalised frames for the rows from `first` on; rows past `audio_rows` are silence."""

@@ -1,13 +1,19 @@
 """Holds the GPU's path, run on the CPU provider, to the search on the host. The checkpoints are tiny and random."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import numpy as np
 import pytest
 import random_parakeet
 from support import RATE, cut, speech
 
+from streamd.engine.self_test import Proof, SelfTestError, self_test
 from streamd.models.contract import Chunk, Guidance
 from streamd.models.parakeet.model import Parakeet
 from streamd.models.parakeet.resident.model import ResidentParakeet
+from streamd.models.parakeet.resident.requests import STATE_CELLS, STEPS
+from streamd.models.streaming.batching import run_together
 from streamd.runtime.providers import Runtime
 from streamd.runtime.session import Session
 
@@ -17,19 +23,18 @@ UPDATE = RATE * 320 // 1_000
 
 
 class Spy(Session):
-    """Counts its runs and the bytes that they bring down. A `broken` shape does nothing."""
+    """Keeps what each run brings down. A graph that only stores does nothing in a `broken` shape."""
 
     def __init__(self, graph, *arguments):
         super().__init__(graph, *arguments)
-        self.runs, self.down, self.broken = 0, 0, lambda inputs: False
+        self.down, self.broken = [], lambda inputs: False
 
     def run(self, inputs, **options):
         if self.broken(inputs):
-            return self.last
-        self.last = super().run(inputs, **options)
-        self.runs += 1
-        self.down += sum(each.nbytes for each in self.last.values() if isinstance(each, np.ndarray))
-        return dict(self.last)
+            return {}
+        outputs = super().run(inputs, **options)
+        self.down.append(sum(each.nbytes for each in outputs.values() if isinstance(each, np.ndarray)))
+        return outputs
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +110,70 @@ def test_a_batch_gives_its_single_streams_words(resident):
     ]
     for got, stream in zip(play(resident, streams), streams, strict=True):
         assert_same(got, *play(resident, [stream]))
+
+
+def test_half_precision_and_16_bit_audio_give_the_float_models_probabilities(load, host):
+    """Words are not compared, as the least rounding tips a random model into another text."""
+    found = []
+    for model in (load("float16"), host):
+        state = model.open(0, Guidance("en"))
+        model.step([(state, chunks(STORY[: 6 * RATE], 3 * RATE)[0])])
+        audio, search = state._audio, state._steering._search
+        point = serve(model, search.begin(0, [5, 9]))
+        weighings = (search.weigh(point._replace(frame=frame), audio.frames, 0) for frame in range(0, 36, 5))
+        found.append([np.exp(serve(model, weighing)[0]) for weighing in weighings])
+    assert np.abs(np.subtract(*found)).sum(axis=1).mean() < 0.03
+
+
+def serve(model, routine):
+    answer = model._serve if isinstance(model, ResidentParakeet) else partial(model._serve, 1)
+    return model.runtime.in_turn(lambda: run_together({0: routine}, answer))[0]
+
+
+def test_every_rule_of_the_search_holds_on_the_device(host, resident):
+    """Long forced texts, a bias, a refused token, and a state that has been overwritten since."""
+    trails = []
+    for model in (resident, host):
+        state = model.open(0, Guidance("en"))
+        model.step([(state, chunks(STORY[: 16 * RATE], 8 * RATE)[0])])
+        frames, search = state._audio.frames, state._steering._search
+        bias = model._knowledge.letters.bias("en", names=False)
+        start = serve(model, search.begin(3, [7 + index % 40 for index in range(STEPS + 3)]))
+        trail = serve(model, search.run(start, frames, 0, None))
+        first = next(point.token for point in trail if point.token)
+        trail += serve(model, search.run(start, frames, 0, bias, refused=first.id))
+        serve(model, search.run(serve(model, search.begin(0, [8] * STATE_CELLS)), frames[:2], 0, None))
+        trails.append(trail + serve(model, search.run(start, frames, 0, bias)))
+    got, wanted = ([(each.frame, each.spoke, each.token and each.token.id) for each in trail] for trail in trails)
+    assert got == wanted and len(wanted) > 2 * STEPS
+    np.testing.assert_allclose(*([each.score for each in trail] for trail in trails), atol=0.02)
+
+
+def test_only_the_searchs_steps_come_down(resident):
+    for session in resident.runtime.sessions.values():
+        session.down.clear()
+    play(resident, [(Guidance("en"), chunks(STORY[:RATE], UPDATE))])
+    down = {name: max(each.down) for name, each in resident.runtime.sessions.items() if any(each.down)}
+    assert down == {"search": 4 * STEPS * np.float32().nbytes}
+
+
+def test_a_nan_reaches_neither_the_batch_nor_the_next_stream_in_its_slot(resident):
+    clean = Guidance("en"), chunks(STORY[: 4 * RATE], 2 * RATE)
+    (wanted,) = play(resident, [clean])
+    assert_same(play(resident, [(Guidance("en"), chunks(STORY[: 4 * RATE] * np.nan, 2 * RATE)), clean])[1], wanted)
+    assert_same(*play(resident, [clean]), wanted)
+
+
+@pytest.mark.parametrize(
+    ("graph", "is_broken", "named"),
+    [
+        ("search", lambda inputs: False, None),
+        ("features", lambda inputs: len(inputs["rows"]) == 128, "features of 128 frames"),
+        ("frame store", lambda inputs: inputs["rows"].shape[1] == 416, "encoder of 1x416x416, encoder of 1x416x256;"),
+    ],
+)
+def test_the_self_test_finds_a_shape_that_the_sentence_never_reaches(load, host, graph, is_broken, named):
+    model = load("float32", slots=1)
+    model.runtime.sessions[graph].broken = is_broken
+    with pytest.raises(SelfTestError, match=named) if named else nullcontext():
+        assert self_test(model, "cuda", 1, lambda: host) is Proof.CPU

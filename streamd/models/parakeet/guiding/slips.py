@@ -11,7 +11,7 @@ from streamd.models.parakeet.guiding.alphabets import ALPHABETS, is_latin, lette
 from streamd.models.parakeet.guiding.lexicon import COMMON, RARE, UNLISTED, Lexicon
 from streamd.models.parakeet.guiding.trails import Placed, loss, place_words, words_of
 from streamd.models.parakeet.requests import Frames, Routine
-from streamd.models.parakeet.search import Point, Search
+from streamd.models.parakeet.search import ParakeetSearch, Point
 from streamd.models.parakeet.vocabulary import Pieces
 from streamd.models.streaming.words import TokenWord
 from streamd.text.sentences import ends_sentence
@@ -43,7 +43,7 @@ class Letters:
 class Slips:
     """It keeps no state."""
 
-    def __init__(self, search: Search, lexicon: Lexicon, letters: Letters, language: str) -> None:
+    def __init__(self, search: ParakeetSearch, lexicon: Lexicon, letters: Letters, language: str) -> None:
         self._search, self._lexicon, self._letters, self._language = search, lexicon, letters, language
 
     @property

@@ -15,7 +15,7 @@ from rapidfuzz.distance import Indel
 from streamd.models.parakeet.guiding.lexicon import COMMON, RARE, Lexicon
 from streamd.models.parakeet.guiding.trails import Placed, loss, place_words, rewritten
 from streamd.models.parakeet.requests import Frames, Routine
-from streamd.models.parakeet.search import Point, Search
+from streamd.models.parakeet.search import ParakeetSearch, Point
 from streamd.models.parakeet.vocabulary import Pieces, bare_letters
 from streamd.models.streaming.glossary import Glossary, SpeltTerm, may_replace, sound_of
 from streamd.models.streaming.words import TokenWord
@@ -51,7 +51,7 @@ def _parts(span: Sequence[Placed]) -> tuple[str, str, str]:
 class ParakeetTerms:
     """One stream's terms. Making this takes some milliseconds, so it is left to a step."""
 
-    def __init__(self, terms: Sequence[str], search: Search, pieces: Pieces, lexicon: Lexicon) -> None:
+    def __init__(self, terms: Sequence[str], search: ParakeetSearch, pieces: Pieces, lexicon: Lexicon) -> None:
         self._search, self._pieces, self._lexicon = search, pieces, lexicon
         self.glossary = Glossary(terms, pieces)
         self._words = {sound_of(word) for term in terms for word in term.split()}

@@ -12,7 +12,7 @@ from streamd.models.parakeet.tuning import ParakeetTuning
 _OVERLAP_SAMPLES = ROW_SAMPLES - FRAME_SAMPLES
 
 
-class Outbox:
+class UnsentAudio:
     """Stands where a front end would. Its columns have no bins, and only tell the window how long it is."""
 
     bins = 0
@@ -37,15 +37,15 @@ class ResidentAudio(EncodedAudio):
     """Its frames are ranges of their positions in the slot."""
 
     def __init__(self, tuning: ParakeetTuning) -> None:
-        self._outbox = Outbox()
-        super().__init__(self._outbox, tuning)
+        self._unsent = UnsentAudio()
+        super().__init__(self._unsent, tuning)
 
     def _encode(self, sees: int, first: int, end: int) -> Routine[Frames]:
         since = max(self._origin, self.window.start)
-        yield EncodeHeard(self._outbox.take(), sees, first, end, first > since, first, end, since)
+        yield EncodeHeard(self._unsent.take(), sees, first, end, first > since, first, end, since)
         return range(max(self.first, end - CELLS), end)
 
     def _encode_alone(self, start: int, end: int, spare: int, masked: int) -> Routine[Frames]:
         last, since = spare + end - start + masked, max(start, self.window.start)
-        yield EncodeHeard(self._outbox.take(), spare, spare, last, False, start, end, since)
+        yield EncodeHeard(self._unsent.take(), spare, spare, last, False, start, end, since)
         return range(spare, last)

@@ -92,6 +92,7 @@ class ResidentEncoder:
             spans[index] = (slot, *request[1:])
         slots, _, first, end, has_lead, source, source_end, since = spans.T[:, :, None]
         mels, sources = self._mels, source + np.arange(-1, shape.rows)
+        since = np.maximum(since, source_end - mels.cells)
         is_heard = (sources >= np.maximum(source - has_lead, since)) & (sources < source_end)
         inputs = {
             "rows": np.where(is_heard, mels.rows_of(slots, sources), EMPTY_ROW),

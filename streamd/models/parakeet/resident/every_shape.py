@@ -10,7 +10,7 @@ import numpy as np
 from streamd.audio import Floats
 from streamd.models.parakeet.onnx.shapes import Shape
 from streamd.models.parakeet.requests import FRAME_SAMPLES
-from streamd.models.parakeet.resident.audio import Outbox
+from streamd.models.parakeet.resident.audio import UnsentAudio
 from streamd.models.parakeet.resident.decoder import SEARCHES, WEIGHINGS, ResidentDecoder
 from streamd.models.parakeet.resident.encoder import AUDIO_ROWS, ResidentEncoder
 from streamd.models.parakeet.resident.requests import NONE, Advance, Cursor, EncodeHeard, Heard, Weigh
@@ -70,9 +70,9 @@ class EveryShape:
             yield f"search of {size}", self._search_error(size)
 
     def _heard(self, samples: Floats) -> Heard:
-        outbox, length = Outbox(), _FRAMES * FRAME_SAMPLES + FRAME_SAMPLES // 2
-        outbox.push(np.pad(samples[:length], (0, max(length - len(samples), 0))))
-        return outbox.take()
+        unsent, length = UnsentAudio(), _FRAMES * FRAME_SAMPLES + FRAME_SAMPLES // 2
+        unsent.push(np.pad(samples[:length], (0, max(length - len(samples), 0))))
+        return unsent.take()
 
     def _encode(self, heard: Heard, rows: int, shape: Shape) -> None:
         self._encoder.listen([(0, heard)], rows)

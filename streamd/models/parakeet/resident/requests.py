@@ -79,7 +79,7 @@ class Advance(NamedTuple):
 
 
 class Weigh(NamedTuple):
-    """Feed a token, unless it is `NONE`, and score one frame. The answer is that of `Search.weigh`."""
+    """Feed a token, unless it is `NONE`, and score one frame. The answer is that of `ParakeetSearch.weigh`."""
 
     cursor: Cursor
     token: int

@@ -11,15 +11,17 @@ import numpy as np
 from streamd.models.whisper.checkpoint import Checkpoint
 from streamd.models.whisper.onnx import graphs
 from streamd.models.whisper.onnx.layers import pool_dtype
-from streamd.models.whisper.onnx.packing import decoder_inputs, encoder_inputs
+from streamd.models.whisper.onnx.packing import decoder_inputs, encoder_inputs, padded_frames
 from streamd.models.whisper.onnx.pages import SPARE_PAGE, Pages
 from streamd.models.whisper.onnx.shapes import Shapes
+from streamd.models.whisper.onnx.unfolding import Unfolder
 from streamd.models.whisper.requests import PAGE_CELLS, STEM_FRAMES, Decode, Encode, Precision, Prediction, View
 from streamd.models.whisper.vocabulary import Vocabulary
 from streamd.runtime.cache import built_folder, fingerprint
 from streamd.runtime.ladder import MAX_BATCH, groups
 from streamd.runtime.picking import Picker
 from streamd.runtime.providers import Range, Runtime
+from streamd.runtime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +65,8 @@ class OnnxBackend:
         self._store = runtime.session("store", folder / "store.onnx", captured=True)
         self._decoder = runtime.session("decoder", folder / "decoder.onnx", heavy=True, captured=True)
         self._picker = Picker(runtime)
+        most_rows = max((count * rows for count, rows in self.shapes.encoder.needed_for(MAX_BATCH)), default=0)
+        self._frames = Unfolder(runtime, self._mel_bins, most_rows).unfold if runtime.fixed_shapes else padded_frames
 
     def profile(self) -> dict[str, Range]:
         """Every shape that the encoder's inputs can have."""
@@ -136,7 +140,10 @@ class OnnxBackend:
 
     def _encode(self, batch: Sequence[tuple[int, Encode]]) -> None:
         (inputs, cells), pools = encoder_inputs(batch, self.shapes, self.pages), self.pages.pools
-        rows = self._encoder.run({**inputs, **pools["encoder"]}, keep=self._encoder.outputs, replay=self._replay)
+        frames: Tensors = {"frames": self._frames([request for _, request in batch], cells.shape)}
+        rows = self._encoder.run(
+            {**frames, **inputs, **pools["encoder"]}, keep=self._encoder.outputs, replay=self._replay
+        )
         self._store.run(
             {**rows, "cells": cells, **pools["encoder"], **pools["cross"]},
             into=self.pages.written("encoder", "cross"),

@@ -21,18 +21,23 @@ def _views(views: Sequence[tuple[int, View]], size: int, shapes: Shapes, pages: 
 
 
 def encoder_inputs(batch: Sequence[tuple[int, Encode]], shapes: Shapes, pages: Pages) -> tuple[dict[str, Array], Ints]:
-    """Also returns the cells in which the rows are to be stored."""
+    """All but the frames. Also returns the cells in which the rows are to be stored."""
     shape = shapes.encoder.fit(len(batch), max(request.rows for _, request in batch))
     table, page_bias = _views([(slot, request.past) for slot, request in batch], shape[0], shapes, pages)
-    frames = np.zeros((*shape, *batch[0][1].frames.shape[1:]), np.float32)
     positions, cells = np.zeros(shape, np.int64), np.full(shape, SPARE_PAGE * PAGE_CELLS, np.int64)
     row_bias = np.full(shape, MASKED, np.float32)
     for index, (slot, request) in enumerate(batch):
         rows = np.s_[index, : request.rows]
-        frames[rows], positions[rows], row_bias[rows] = request.frames, request.positions, request.bias
+        positions[rows], row_bias[rows] = request.positions, request.bias
         cells[rows] = pages.first("encoder", slot) * PAGE_CELLS + request.cells
-    rows_in: dict[str, Array] = {"frames": frames, "positions": positions, "row_bias": row_bias}
-    return {**rows_in, "pages": table, "page_bias": page_bias}, cells
+    return {"positions": positions, "row_bias": row_bias, "pages": table, "page_bias": page_bias}, cells
+
+
+def padded_frames(requests: Sequence[Encode], shape: tuple[int, ...]) -> Floats:
+    frames = np.zeros((*shape, *requests[0].frames.shape[1:]), np.float32)
+    for own, request in zip(frames, requests, strict=False):
+        own[: request.rows] = request.frames
+    return frames
 
 
 def decoder_inputs(batch: Sequence[tuple[int, Decode]], shapes: Shapes, pages: Pages) -> dict[str, Array]:
