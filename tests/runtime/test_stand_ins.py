@@ -122,7 +122,7 @@ def test_a_step_of_128_parakeet_streams_waits_seldom_and_sends_little(tmp_path):
 
 def test_the_check_with_random_weights_runs_to_its_end_and_calls_the_stand_ins_wrong(on_a_card):
     command = [sys.executable, ROOT / "scripts" / "gpu" / "check_gpu.py", "--random-weights", "--layers", "1"]
-    variables = os.environ | on_a_card | {"STAND_IN_GIB": "1", "HF_HUB_OFFLINE": "1"}
+    variables = os.environ | on_a_card | {"STAND_IN_GIB": "1.75", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
     assert done.returncode == 1 and "the results are WRONG" in done.stderr, done.stderr
     assert re.search(r"encoder +[\d.]+ +WRONG.*search +[\d.]+ +WRONG.*keep up with \d+ streams", done.stdout, re.DOTALL)

@@ -29,7 +29,7 @@ from streamd.runtime.providers import Runtime
 class ParakeetModel(Model[ParakeetStream]):
     """What does not depend on where the features, the frames and the search are kept."""
 
-    live_cost = 2.0
+    live_cost = 3.4
     detects_language = True
 
     def __init__(self, name: str, folder: Path, tuning: ParakeetTuning | None) -> None:

@@ -21,7 +21,7 @@ from streamd.models.weights import Precision
 from streamd.runtime.cache import built_folder, fingerprint
 from streamd.runtime.ladder import MAX_BATCH, groups
 from streamd.runtime.providers import Range, Runtime
-from streamd.runtime.session import DeviceTensor
+from streamd.runtime.session import DeviceTensor, Tensors
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class OnnxEncoder:
     def run(self, packed: Packed, *, mels: DeviceTensor | None = None) -> Any:
         """Encode a batch, and store its rows. Mels that are on the device give frames that stay there."""
         pools, kept = self.rings.pools, self._encoder.outputs.keys() - (() if mels else {"frames"})
-        inputs = {**packed.inputs, **pools, **({"mels": mels} if mels else {})}
+        inputs: Tensors = {**packed.inputs, **pools, **({"mels": mels} if mels else {})}
         rows = self._encoder.run(inputs, keep=kept, replay=self._replay)
         frames = rows.pop("frames")
         self._store.run({**rows, "cells": packed.cells, **pools}, into=self.rings.written(), replay=self._replay)
