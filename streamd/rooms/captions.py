@@ -50,7 +50,7 @@ class Write:
 
     room: str
     publisher: str
-    event: Final | Revision | Speakers
+    event: Final | Revision | Speakers | Gap  # A gap is a part of the final that was another microphone's voice.
     span: Span
     at: float | None
     hole: Hole | None = None

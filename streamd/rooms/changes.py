@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from difflib import SequenceMatcher
 
-from streamd.events import Final, Revision, Word, shifted
-from streamd.rooms.captions import Author, Caption, Head
+from streamd.events import Final, Gap, Revision, Word, shifted
+from streamd.rooms.captions import Author, Caption, Head, cut_to
 from streamd.text.languages import UNDETERMINED
 from streamd.text.scripts import UNSPACED_CHARACTER
 from streamd.text.speakers import said_by
@@ -20,6 +20,16 @@ def revised(head: Head, caption: Caption, revision: Revision) -> Caption:
     new = shifted(revision, caption.final.segment, caption.offset_s)
     final = replace(caption.final, text=new.text, start=new.start, end=new.end, language=new.language, words=new.words)
     final = said_by(replace(final, model=new.model), caption.final.speaker)
+    return replace(caption, final=final, revised_seq=head.seq + 1, by="model")
+
+
+def without_leakage(head: Head, caption: Caption, leaked: Gap) -> Caption | None:
+    """`leaked` is in the publisher's own times. None if it holds no word."""
+    final = caption.final
+    words = tuple(w for w in final.words if not leaked.start <= (w.start + w.end) / 2 - caption.offset_s <= leaked.end)
+    if len(words) == len(final.words):
+        return None
+    final = cut_to(final, words) or replace(final, text="", words=())
     return replace(caption, final=final, revised_seq=head.seq + 1, by="model")
 
 

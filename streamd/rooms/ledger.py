@@ -9,9 +9,9 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from streamd.errors import StreamdError
-from streamd.events import Final, Revision, Speakers
+from streamd.events import Final, Gap, Revision, Speakers
 from streamd.rooms.captions import Caption, Entry, Head, Write, not_yet_held, placed
-from streamd.rooms.changes import added, corrected, relabelled, revised
+from streamd.rooms.changes import added, corrected, relabelled, revised, without_leakage
 from streamd.rooms.stores.contract import Reader, Store
 
 MAX_LOOKBACK = 1_024
@@ -92,8 +92,11 @@ async def record(log: Store, write: Write) -> None:
             return
 
 
-def _changed_by_model(head: Head, own: list[Caption], event: Revision | Speakers, write: Write) -> Caption | None:
+def _changed_by_model(head: Head, own: list[Caption], event: Revision | Speakers | Gap, write: Write) -> Caption | None:
     """A model revises a text once, may relabel it often, and does neither after an editor has."""
+    if isinstance(event, Gap):
+        leaky = next((each for each in own if each.span == write.span and each.by != "editor"), None)
+        return leaky and without_leakage(head, leaky, event)
     segment = event.segment if isinstance(event, Revision) else next(iter(event.segments))
     if not (target := next((each for each in own if (each.own_segment, each.span) == (segment, write.span)), None)):
         return None

@@ -184,6 +184,8 @@ class Publisher:
                 if self._gate:
                     self._gate.settle(event.end)
                 self._panel.end_sentence(self)
+                if event.words:
+                    await self._take_back_leakage(event.segment)
                 self._next_segment, self._is_in_sentence = event.segment + 1, False
                 await self._mark_before(event.end)
             elif isinstance(event, Revision) and event.segment in self._finals:
@@ -196,11 +198,27 @@ class Publisher:
             elif isinstance(event, Done):
                 await self.leave()  # A client that hears `done` then finds the room whole and free.
 
+    async def _take_back_leakage(self, segment: int) -> None:
+        """While a microphone's link is down, its neighbours write its voice. That goes once both finals are stored."""
+        (start_s, end_s), began_at = self._finals[segment][0], self.clock.began_at
+        for other in [each for each in self._panel.publishers if each is not self]:
+            for theirs, ((first_s, last_s), _) in list(other._finals.items()):
+                if max(began_at + start_s, other.clock.began_at + first_s) < min(
+                    began_at + end_s, other.clock.began_at + last_s
+                ):
+                    await self._drop_copy(segment, other, (first_s, last_s))
+                    await other._drop_copy(theirs, self, (start_s, end_s))
+
+    async def _drop_copy(self, segment: int, source: "Publisher", original: Span) -> None:
+        if self._gate and source._gate and segment in self._finals:
+            for span in self._gate.missed(source._gate, self._finals[segment][0], original):
+                await self._write(Gap(*span), segment)
+
     def _remember(self, segment: int, span: Span, at: float | None) -> None:
         self._finals[segment] = (span, at)
         self._finals.pop(segment - ledger.MAX_LOOKBACK, None)
 
-    async def _write(self, event: Final | Revision | Speakers, segment: int) -> None:
+    async def _write(self, event: Final | Revision | Speakers | Gap, segment: int) -> None:
         try:
             await self._store.write(Write(self._room, self.id, event, *self._finals[segment], lead_s=self._lead_s))
             if self.mic and not self._may_hold and (trouble := self.trouble):

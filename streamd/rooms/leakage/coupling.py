@@ -93,8 +93,14 @@ def find_copy(hearer: Trace, end: int, source: Trace, about: int, known: Couplin
     return Coupling(source, shift, known.gains * (gains / known.gains) ** _LEARNING_RATE if known else gains)
 
 
-def leaked_hops(hearer: Trace, first: int, end: int, couplings: Iterable[Coupling]) -> NDArray[np.bool_]:
-    """Which of these hops hold the sources' sound, and none of the hearer's own."""
+class LeakageVerdict(NamedTuple):
+    """For each hop, whether it is near the sources' sound, and whether it is near the hearer's own."""
+
+    has_leakage: NDArray[np.bool_]
+    has_own: NDArray[np.bool_]
+
+
+def judge(hearer: Trace, first: int, end: int, couplings: Iterable[Coupling]) -> LeakageVerdict:
     span = (first - _LEAKAGE_HOLD_HOPS, end + LOOKAHEAD_HOPS)
     powers, _, noise = hearer.levels(*span)
     leakage = _LEAKAGE_MARGIN * sum((each.leakage(*span) for each in couplings), np.zeros_like(powers))
@@ -107,4 +113,4 @@ def leaked_hops(hearer: Trace, first: int, end: int, couplings: Iterable[Couplin
         windows = sliding_window_view(hops[_LEAKAGE_HOLD_HOPS - held :], held + LOOKAHEAD_HOPS + 1)
         return np.asarray(windows.any(axis=1))
 
-    return near(is_leaking, _LEAKAGE_HOLD_HOPS) & ~near(own_runs, _OWN_HOLD_HOPS)
+    return LeakageVerdict(near(is_leaking, _LEAKAGE_HOLD_HOPS), near(own_runs, _OWN_HOLD_HOPS))

@@ -17,7 +17,7 @@ from streamd.rooms.leakage.coupling import (
     WINDOW_HOPS,
     Coupling,
     find_copy,
-    leaked_hops,
+    judge,
     peak,
 )
 from streamd.rooms.leakage.trace import HOP_S, HOP_SAMPLES, Trace
@@ -36,6 +36,8 @@ _LEAST_STEP_HOPS, _LEARNING_HOPS = 4, 12
 _MOST_CANDIDATES = 3
 _FIRST_SOUNDS, _FIRST_HELD_HOPS = 10, 64  # A microphone's first two seconds of sound are held for a second.
 _MAX_SPANS = 256
+_WORD_SLACK_S = 0.5  # Two finals' times for the same words may differ by this much.
+_MOST_SEARCHES = 16
 
 
 class Neighbours:
@@ -71,7 +73,7 @@ class LeakageGate:
         self.is_blocked = False  # Whether its stream is waiting for the engine, and so has not gone quiet.
         self._inherited = list(self.muted)
         self._held = np.zeros(0, np.float32)
-        self._passed_samples = self._learnt_hops = self._sounds = 0
+        self._passed_samples = self._learnt_hops = self._sounds = self._unsure_until_hops = 0
         self._couplings: dict[LeakageGate, Coupling] = {}
         self._gain = 1.0
         self._patience_s, self._waits_until_s = _PATIENCE_S, 0.0
@@ -108,6 +110,23 @@ class LeakageGate:
     def drain(self) -> Floats:
         """All that is held, judged by what is known now."""
         return self._pass(self._passed_samples + len(self._held))
+
+    def missed(self, source: "LeakageGate", own: Span, theirs: Span) -> list[Span]:
+        """The parts of our final that were only the source's final, if the source's audio came too late to tell."""
+        shift = self._shift_to(source)
+        first = max(self._hop(own[0] - _WORD_SLACK_S), source._hop(theirs[0] - _WORD_SLACK_S) - shift)
+        end = min(self._hop(own[1] + _WORD_SLACK_S), source._hop(theirs[1] + _WORD_SLACK_S) - shift)
+        if first >= min(end, self._unsure_until_hops):
+            return []
+        ends = range(min(first + WINDOW_HOPS, end), end + 1, _LEARNING_HOPS)[:_MOST_SEARCHES]
+        copies = (find_copy(self.trace, each, source.trace, shift, None) for each in ends)
+        if not (coupling := next(filter(None, copies), None)):
+            return []
+        edges = np.flatnonzero(np.diff(~judge(self.trace, first, end, [coupling]).has_own, prepend=False, append=False))
+        return [(start, stop) for start, stop in (self._origin_s + (first + edges.reshape(-1, 2)) * HOP_S).tolist()]
+
+    def _hop(self, time_s: float) -> int:
+        return round((time_s - self._origin_s) / HOP_S)
 
     def _others(self) -> list["LeakageGate"]:
         return [each for each in self._neighbours.gates.values() if each is not self]
@@ -190,11 +209,14 @@ class LeakageGate:
     def _pass(self, end_sample: int) -> Floats:
         first_sample, self._passed_samples = self._passed_samples, end_sample
         audio, self._held = self._held[: end_sample - first_sample], self._held[end_sample - first_sample :]
+        if any(self._reach_in(other) < end_sample // HOP_SAMPLES for other in self._others()):
+            self._unsure_until_hops = end_sample // HOP_SAMPLES
         if not len(audio) or not (self._couplings or self._inherited or self._gain < 1):
             return audio
         first, end = first_sample // HOP_SAMPLES, -(-end_sample // HOP_SAMPLES)
         starts_s = self._origin_s + np.arange(first, end) * HOP_S
-        is_muted = leaked_hops(self.trace, first, end, self._couplings.values())
+        has_leakage, has_own = judge(self.trace, first, end, self._couplings.values())
+        is_muted = has_leakage & ~has_own
         self._inherited = [span for span in self._inherited if span[1] > starts_s[0]]
         for start_s, end_s in self._inherited:
             is_muted |= (start_s <= starts_s) & (starts_s < end_s)

@@ -185,7 +185,7 @@ async def test_a_lease_that_could_not_be_ended_does_not_keep_out_the_same_daemon
             assert await holds(hub, "talk", 1) == [final(0, "next")]
 
 
-async def test_a_killed_daemons_room_ends_for_its_viewers_with_no_half_sentence(tmp_path, port):
+async def test_a_killed_daemons_room_is_interrupted_for_its_viewers_with_no_half_sentence(tmp_path, port):
     with redis_server(port, tmp_path):
         async with node(tmp_path / "1", port) as one, node(tmp_path / "2", port) as two:
             viewer, speaker = await watch(two, "talk", "status=true"), await join(one, "talk", "endpointing=false")
@@ -194,7 +194,7 @@ async def test_a_killed_daemons_room_ends_for_its_viewers_with_no_half_sentence(
             await speaker.send(audio("dada dadi dado"))
             await until(viewer, "partial")
             one.process.kill()
-            while (await next_of(viewer, "status"))["state"] != "ended":
+            while (await next_of(viewer, "status"))["state"] != "interrupted":
                 pass
             async with watch(two, "talk") as late:
                 await finals(late, 1)

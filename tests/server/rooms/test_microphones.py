@@ -1,14 +1,15 @@
 """Several microphones in one room, each on a connection of its own."""
 
 import asyncio
+import json
 
 import numpy as np
 import pytest
-from services import free_port
+from services import eventually, free_port
 from serving import spoken, wav
-from support import END, RATE, converse, pcm, until
+from support import END, FLUSH, RATE, converse, pcm, until
 from support import streamd as run
-from talks import audio, fetch, finals, join, next_of, node, say, speak, watch
+from talks import audio, fetch, finals, join, next_of, node, say, speak, texts, watch
 
 import streamd
 from streamd.models.scripted import WORDS
@@ -62,6 +63,26 @@ async def test_three_microphones_through_a_kill_leave_each_sentence_once_under_i
         assert await written(daemon, "panel") == EXPECTED
         segments = (await fetch(daemon, "panel", ".json")).json()["segments"]
     assert segments[-1]["end"] - segments[0]["start"] == pytest.approx(len(heard) / RATE - 1, abs=1)
+
+
+async def test_a_voice_that_neighbours_wrote_during_its_microphones_outage_is_taken_back(fleet):
+    heard, seconds = panel()[: round(5.2 * RATE)], 5.2  # Ana speaks, and then Bo.
+    query = f"elapsed={seconds}&endpointing=false&mic="
+    async with join(fleet.one, "outage", f"{query}Ana") as ana, join(fleet.one, "outage", f"{query}Bo") as bo:
+        await next_of(ana, "ready")
+        await bo.send(pcm(heard[:, 1]))
+        await bo.send(json.dumps(FLUSH))
+        assert texts(await until(bo, "flushed")) == [" ".join(SENTENCES[:2])]
+        await ana.send(pcm(heard[:, 0]))
+        await ana.send(json.dumps(END))
+        await until(ana, "done")
+
+        async def is_right():
+            return await written(fleet.two, "outage") == [("Ana", w) for _, w in EXPECTED[:5]] + [
+                ("Bo", w) for _, w in EXPECTED[5:10]
+            ]
+
+        await eventually(is_right, 10)
 
 
 async def test_the_channels_of_one_input_share_a_room_under_their_names(scripted_daemon, tmp_path):

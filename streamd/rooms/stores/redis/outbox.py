@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from streamd.errors import StorageError
-from streamd.events import Final, Revision, Speakers, from_json, to_json
+from streamd.events import Final, Gap, Revision, Speakers, from_json, to_json
 from streamd.rooms.captions import Hole, Write
 from streamd.rooms.stores.contract import MAX_UNSAVED
 from streamd.rooms.stores.database import Database, LockedError
@@ -104,7 +104,7 @@ class Outbox:
         if row is None:
             return (None, self._in_memory[0]) if self._in_memory else None
         number, room, publisher, message, start, end, at, hole, lead_s = row
-        event = cast(Final | Revision | Speakers, from_json(message))
+        event = cast(Final | Revision | Speakers | Gap, from_json(message))
         return number, Write(room, publisher, event, (start, end), at, hole and Hole(hole), lead_s)
 
     async def remove(self, row: int | None, write: Write) -> None:
