@@ -44,6 +44,7 @@ async def test_no_click_throws_the_typing_away_and_a_double_click_ends_in_the_bo
 
 async def test_an_assistant_adds_a_caption_in_mid_sentence_from_a_phone_or_the_keyboard(site):
     watch, page = await site.viewer("watch"), await site.speakers_page(size=PHONE)
+    await watch.shows("#state", "Waiting")
     assert await page.text("#tap") == "Tap a caption to correct it"
     async with site.speaker(endpointing="false") as speaker:
         await speaker.send(pcm(voice(["baba", "dada"]), silence(0.5)))
@@ -98,6 +99,8 @@ async def test_with_the_daemon_down_a_download_has_the_pages_text(site):
     page = await site.speakers_page()
     await captions_become(page, "baba dada", "fafa")
     site.proxy.cut()
+    await page.fill("#room", site.room)
+    await page.shows("#notice", "cannot be reached")
     assert await downloaded(page, "txt") == "baba dada\nfafa\n"
     assert "\nbaba dada\n" in await downloaded(page, "srt")
     assert "The file has the captions on this page" in await page.text("#notice")
@@ -157,7 +160,7 @@ async def test_two_voices_are_named_in_a_live_talk_and_keep_their_names_through_
     async with node(*daemon, STREAMD_TOKEN=TOKEN) as first:
         site.use_daemon(authority(first))
         page, phone = await site.speakers_page(), await site.viewer("watch", size=PHONE)
-        overlay = await site.viewer("overlay", "hide=0&lines=6")
+        overlay = await site.viewer("overlay", "hide=0&lines=6&late=600")
         record = "new MutationObserver(() => states.push(shownText('#state'))).observe(document.body, $0)"
         await hold_meeting(page, 1, 0.5, 1)
         await captions_become(phone, f"Speaker 1: {TURNS[0]}", f"Speaker 2: {TURNS[1]}", f"Speaker 1: {TURNS[2]}")

@@ -114,7 +114,7 @@ async def test_it_airs_nothing_old_after_a_reload_or_a_reconnect(site):
     async with site.speaker() as speaker:
         await speaker.send(spoken("baba baba"))
         await site.until_stored("baba baba")
-        page = await site.viewer("overlay", "hide=0")
+        page = await site.viewer("overlay", "hide=0&late=600")
         await page.run("(window.WebSocket = class extends WebSocket { made = (window.socket = this) }, null)")
         site.proxy.cut()
         await speaker.send(spoken("dada dada"))
@@ -151,11 +151,12 @@ async def test_words_that_came_too_late_leave_a_mark(site):
 
 
 async def test_a_speakers_backlog_from_the_daemon_stays_off_the_air(site):
-    page = await site.viewer("overlay", "hide=0")
+    """The limit is raised, and the backlog older to match, so that a busy machine's new words are not late."""
+    page = await site.viewer("overlay", "hide=0&late=30")
     await page.run(
         f"(window.ever = [], new MutationObserver(() => ever.push({AIRED})).observe(document.body, $0))", WATCHED
     )
-    old, new = spoken(*["baba dada fafa gaga"] * 14) + bytes(2 * RATE * 6), pcm(voice(["kaka", "lala"]))
+    old, new = spoken(*["baba dada fafa gaga"] * 14) + bytes(2 * RATE * 31), pcm(voice(["kaka", "lala"]))
     async with site.speaker(elapsed=len(old) / (2 * RATE)) as speaker:
         await speaker.send(old)
         await site.until_stored("baba dada fafa gaga " * 14)

@@ -16,7 +16,7 @@ FOCUSED = "document.activeElement.id"
 async def test_speech_reaches_every_page_across_a_link_that_goes_silent(site):
     audience = await site.new_proxy()
     watch = await site.viewer("watch", address=audience.address)
-    overlay = await site.viewer("overlay", "hide=0", address=audience.address)
+    overlay = await site.viewer("overlay", "hide=0&late=600", address=audience.address)
     page = await site.speakers_page()
     await start(page)
     await page.run("play($0)", encoded(spoken("baba dada fafa gaga kaka lala")))

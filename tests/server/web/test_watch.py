@@ -335,9 +335,10 @@ async def test_a_name_stands_and_is_heard_once_for_each_turn(site):
 
 async def test_a_speakers_dead_link_is_told_and_its_half_sentence_goes(site):
     page, speakers_link = await site.viewer("watch"), await site.new_proxy()
+    await page.shows("#state", "Waiting")
     site.daemon_address = speakers_link.address
     async with site.speaker(resume="k" * 16, endpointing="false") as speaker:
-        await speaker.send(spoken("baba dada")[:20_000])
+        await speaker.send(spoken("baba dada"))
         await page.shows("#lines", "baba")
         await speaker.send(bytes(3_200))
         await asyncio.sleep(0.1)
