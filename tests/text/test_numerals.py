@@ -56,6 +56,7 @@ FORMS = {
     "The code is jj3869": "The code is JJ3869",
     "It is nine-nine-o-o. Eight": "It is 99008",
     "at one o' five AM": "at 1:05 AM",
+    "The code is cX52, three, O, one": "The code is CX52301",
     "THE CODE IS FOUR TWO": "THE CODE IS 42",
     "Smith, S-M-I-T-H.": "Smith, SMITH.",
     "M, I, double L, E, R. I said.": "MILLER. I said.",

@@ -10,7 +10,7 @@ _CODE_CUES = NUMBER_CUES | {"spelled", "spelt", "spell", "spelling", "plate", "f
 _LEAST_SIGNS = 3
 _LETTER = re.compile(r"[A-Za-z]")
 _SPELLED = re.compile(r"[A-Za-z\d](?:-[A-Za-z\d]){2,}|[A-Z](?:[.,][A-Z]){3,}", re.ASCII)
-_MIXED = re.compile(r"[a-z]{1,3}\d{2,}[a-z\d]*", re.ASCII)
+_MIXED = re.compile(r"[a-z]{1,3}\d{2,}[a-z\d]*", re.ASCII | re.IGNORECASE)
 _CAPITALS = re.compile(r"(?!OK$|ID$|PIN$|SSN$|CV[VC]$|ZIP$)[A-Z\d]+(?:[-.,][A-Z\d]+)*", re.ASCII)
 
 _MAIL_CUES = frozenset({"email", "e-mail", "mail", "address"})
@@ -59,7 +59,8 @@ def _is_a_word(words: WordReader, sign: _Sign) -> bool:
 def code(words: WordReader, first: int) -> WrittenForm | None:
     is_cued, signs, end = words.follows(_CODE_CUES, CUE_WORDS), [], first
     while end < first + MAX_FORM_WORDS and (sign := _sign(words, end, is_cued=is_cued)):
-        signs.append(sign)
+        is_zero = sign.text == "O" and bool(signs) and signs[-1].text[-1].isdigit() and sign.end == end + 1
+        signs.append(sign._replace(text="0") if is_zero else sign)
         end = sign.end
     while signs and _is_a_word(words, signs[-1]):
         signs.pop()
