@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT))  # With random weights, streamd need not be installed.
+sys.path.insert(1, str(ROOT))  # With random weights, streamd need not be installed.
 
 
 def check_random(provider: str, layers: int, streams: int) -> None:

@@ -154,10 +154,9 @@ def _load_on(
 
 
 def _better_models_share(free_bytes: int) -> int:
-    """What `auto`'s fallback leaves of a card. If the rest would hold no better model, it takes all."""
+    """What `auto`'s fallback leaves of a card. If that would not hold the best model, it leaves nothing on purpose."""
     share_bytes = int(free_bytes * _BETTER_SHARE)
-    better = [model for model in KNOWN if model.errors < FALLBACK.errors]
-    return share_bytes if share_bytes >= min(map(least_gpu_bytes, better)) else 0
+    return share_bytes if share_bytes >= least_gpu_bytes(KNOWN[0]) else 0
 
 
 def least_gpu_bytes(model: KnownModel) -> float:
