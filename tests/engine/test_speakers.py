@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from rig import RATE, Guarded, Rig, script, scripted
 
 from streamd import Done, Final, Flushed, Partial, Revision, Speakers
@@ -171,3 +173,23 @@ def test_only_a_stream_with_revisions_hears_of_a_better_label(passes):
     rig.finish()
     assert [final.speaker for final in caller.events(Final)] == [0, 0, 1]
     assert caller.events(Speakers) == ([Speakers({1: 1})] if passes is Passes.BOTH else [])
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(
+        st.fixed_dictionaries({"partials": st.booleans(), "speed": st.sampled_from([1, 30])}), min_size=3, max_size=3
+    ),
+    st.sampled_from([0.01, 0.7, 6.0]),
+    st.floats(0.5, 9),
+)
+def test_no_word_is_lost_to_slow_labels_scarce_slots_a_flush_or_a_neighbour_that_leaves(ways, job_s, at_s):
+    rig, (audio, truth) = labelling_rig(scripted(slots=2), job_s=job_s, max_streams=3), meeting([0, 1, 0])
+    leaving, flushed, plain = (rig.call(audio, speakers="auto", relabels=True, **way) for way in ways)
+    rig.run(at_s)
+    rig.core.close(leaving.stream)
+    rig.core.mark(flushed.stream, Flushed())
+    rig.finish()
+    for caller in (flushed, plain):
+        assert [word for word, speaker in labelled(caller) if speaker is not None] == [word for word, _ in truth]
+    assert not rig.core.labelling.streams
