@@ -34,7 +34,7 @@ def best_match(gains: NDArray[np.int64]) -> int:
             slack -= step
         while column != size:
             owners[column], column = owners[came_from[column]], int(came_from[column])
-    return round(-costs[owners[:size], np.arange(size)].sum())
+    return int(-costs[owners[:size], np.arange(size)].sum())
 
 
 def _frame(at_s: float) -> int:

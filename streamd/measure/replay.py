@@ -22,7 +22,7 @@ FRAME_SAMPLES = 640
 
 
 class SpeakerRequest(NamedTuple):
-    count: int | Literal["auto"]
+    voices: int | Literal["auto"]
     embedder: Embedder
 
 
@@ -50,7 +50,7 @@ def replay(
     options = StreamOptions(language, partials=partials, passes=Passes.BOTH if second else Passes.FIRST)
     if speakers:
         core.start_labelling(speakers.embedder)
-        options = replace(options, speakers=speakers.count, relabels=True)
+        options = replace(options, speakers=speakers.voices, relabels=True)
     stream = core.open(options, 0)
     frame_samples = FRAME_SAMPLES if partials else SAMPLE_RATE
     arrived = 0

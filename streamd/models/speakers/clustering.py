@@ -170,8 +170,8 @@ class Voices:
 
     def _choose_voices(self) -> None:
         log_odds, seconds = self._cluster_evidence()
-        substance = np.bincount(self._homes, np.maximum(self._seconds - _NOD_S, 0), len(seconds))
-        substance += [each.seconds for each in self._clusters]
+        substance = np.array([each.seconds for each in self._clusters], float)
+        np.add.at(substance, self._homes, np.maximum(self._seconds - _NOD_S, 0))
         is_proven = (substance >= _PROVEN_S) & [each.label is not None for each in self._clusters]
         smallness = np.where(is_proven, 0, np.log1p(_SMALL_SHARE * self._seconds.sum() / seconds))
         least_log_odds = self._caution.log_odds + self._caution.log_odds_if_small * smallness

@@ -22,8 +22,8 @@ def evidence(cosines: Floats, seconds: Floats, other_seconds: Floats, threshold:
     noise = (1 + _HALF_NOISE_S / np.maximum(seconds, _SHORTEST_S)) * (
         1 + _HALF_NOISE_S / np.maximum(other_seconds, _SHORTEST_S)
     )
-    log_odds: Floats = (cosines * np.sqrt(noise) - threshold) * _GAP / (_SPREAD**2 + (noise - 1) / _NOISE_DIMENSIONS)
-    return log_odds
+    variance = _SPREAD**2 + (noise - 1) / _NOISE_DIMENSIONS
+    return np.asarray((cosines * np.sqrt(noise) - threshold) * _GAP / variance, np.float32)
 
 
 def posteriors(log_odds: Floats, changes: Floats) -> Floats:
