@@ -9,6 +9,7 @@ from streamd import Settings, StreamdError, load_settings
 def saved(tmp_path, monkeypatch):
     monkeypatch.delenv("STREAMD_CACHE_DIR")
     monkeypatch.delenv("STREAMD_DATA_DIR")
+    monkeypatch.delenv("STREAMD_MODEL")
 
     def save(data):
         (tmp_path / "settings.yaml").write_bytes(data if isinstance(data, bytes) else data.encode())

@@ -14,46 +14,39 @@ import click
 from streamd.measure.soak.context import machine
 
 ROOT = Path(__file__).resolve().parents[2]
-CORPORA = ("real", "meetings", "longform", "clean", "other", "telephone", "accented", "multilingual")
-BESIDE_GREEDY = "--only streamd --only faster-whisper-greedy"
-LIVE = "--manifest aligned.jsonl --language en"
-REVISED = "--manifest real.jsonl --language en"
+CORPORA = ("unseen", "tuning", "multilingual", "nonspeech")
+MODELS = ("tiny", "base", "small", "parakeet", "turbo")
+SOAK = "streamd soak --manifest aligned.jsonl"
+ALONE = "--model parakeet --language en --duration 90s"
+SCRIPTS = "scripts/benchmarks"
 
 SECTIONS = {
     "accuracy": [
-        *(f"streamd eval {corpus}.jsonl" for corpus in (*CORPORA, "nonspeech")),
-        *(f"scripts/benchmarks/peers.py files {corpus}.jsonl {BESIDE_GREEDY}" for corpus in CORPORA),
+        f"streamd eval {name}.jsonl --language auto --model {each}" for name in CORPORA for each in ("auto", "base")
     ],
+    "models": [f"streamd eval unseen.jsonl --model {model} --no-partials --threads 1" for model in MODELS],
     "delay": [
-        "scripts/benchmarks/peers.py live aligned.jsonl --streams 1,6,24,36,50,58 --peer-streams 1 "
-        "--seconds 90 --plot delay.png",
+        f"{SOAK} --duration 60s",
+        *(f"{SOAK} {ALONE} --streams {count} --max-streams {count} --max-p95 3s" for count in (4, 8, 10)),
+        f"{SCRIPTS}/check_ramp.py aligned.jsonl --crowd 16",
     ],
-    "sizes": [
-        f"streamd soak {LIVE} --model small --duration 90s",
-        f"streamd soak {LIVE} --model turbo --duration 5m --max-p95 3s",
-    ],
-    "second-pass": [
-        "streamd eval real.jsonl --refine turbo",
-        "streamd eval real.jsonl --model turbo --no-partials",
-        f"streamd soak {REVISED} --refine turbo --streams 2 --duration 150s",
-        f"streamd soak {REVISED} --refine turbo --streams 6 --duration 4m",
-        f"streamd soak {REVISED} --refine small --streams 4 --duration 150s",
-    ],
+    "second-pass": ["streamd eval real.jsonl --model base --refine turbo"],
     "cost": [
-        "scripts/benchmarks/peers.py update longform.jsonl --clips 3",
-        f"scripts/benchmarks/peers.py files longform.jsonl {BESIDE_GREEDY}",
-        "streamd bench --manifest aligned.jsonl --seconds 10",
+        f"{SCRIPTS}/peers_parakeet.py update aligned.jsonl --clips 2",
+        f"{SCRIPTS}/peers_parakeet.py files real.jsonl",
+        f"{SCRIPTS}/peers.py update longform.jsonl --clips 3",
+        "streamd bench --manifest aligned.jsonl --seconds 12 --streams 1,4",
         "streamd bench --model scripted",
     ],
     "daemon": [
-        "scripts/benchmarks/check_isolation.py aligned.jsonl --whole-upload",
-        "scripts/benchmarks/check_neighbours.py real.jsonl --seconds 40",
-        "scripts/benchmarks/check_restarts.py longform.jsonl",
-        "scripts/benchmarks/measure_rooms.py",
-        "scripts/benchmarks/check_wyoming.py clean.jsonl",
+        f"{SCRIPTS}/check_isolation.py aligned.jsonl",
+        f"{SCRIPTS}/check_neighbours.py real.jsonl",
+        f"{SCRIPTS}/check_restarts.py longform.jsonl",
+        f"{SCRIPTS}/measure_rooms.py",
+        f"{SCRIPTS}/check_wyoming.py clean.jsonl",
     ],
-    "dictation": ["scripts/benchmarks/measure.py toggles clean.jsonl"],
-    "soak": [f"streamd soak {REVISED} --refine turbo --duration 1h --churn 2m"],
+    "dictation": [f"{SCRIPTS}/measure.py toggles clean.jsonl"],
+    "soak": ["streamd soak --manifest real.jsonl --duration 30m --churn 1m"],
 }
 
 

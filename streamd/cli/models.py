@@ -26,9 +26,9 @@ def command(**flags: Any) -> None:
     if is_here(FALLBACK.repository):
         appraisals = appraise(settings, load(settings))
         best = next((model for model, objection in appraisals if objection is None), FALLBACK)
-        verdicts = {model: f"no: {objection or f'{best.name} is more accurate'}" for model, objection in appraisals}
+        verdicts = {model: f"no: {objection or f'{best.name} is better here'}" for model, objection in appraisals}
         verdicts[FALLBACK] = "for other languages, and for a crowd"
-        verdicts[best] = "yes: the most accurate that is quick enough here"
+        verdicts[best] = "yes: the best that is quick enough here"
     rows = [["model", "languages", "translates", "download", "here", "auto"]]
     for model, verdict in verdicts.items():
         facts = [model.language_count, _yes(model.translates), f"{model.download_gb:g} GB"]

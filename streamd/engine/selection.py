@@ -1,4 +1,4 @@
-"""What `model: auto` adds to its first model: the most accurate one that this machine can carry for one speaker."""
+"""What `model: auto` adds to its first model: the best one that this machine can carry for one speaker."""
 
 import logging
 from dataclasses import replace
@@ -26,7 +26,7 @@ class Appraisal(NamedTuple):
 
 
 def appraise(settings: Settings, first: Loaded) -> list[Appraisal]:
-    """Every known model, from the most accurate down. `first` is the fallback, whose speed has been measured."""
+    """Every known model, from the best down. `first` is the fallback, whose speed has been measured."""
     return [Appraisal(model, _objection(model, settings, first)) for model in KNOWN]
 
 

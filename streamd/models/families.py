@@ -10,8 +10,13 @@ FAMILIES = (scripted.FAMILY, sherpa.FAMILY, whisper.FAMILY, parakeet.FAMILY)
 
 SHORT_NAMES = {name: repository for family in FAMILIES for name, repository in family.short_names.items()}
 
-KNOWN = sorted((model for family in FAMILIES for model in family.known), key=lambda model: model.errors)
-"""From the most accurate down."""
+_COST_EXPONENT = 0.1  # Twice the CPU must save 7% of the errors, as it also delays words and halves the streams.
+
+KNOWN = sorted(
+    (model for family in FAMILIES for model in family.known),
+    key=lambda model: model.errors * model.cost**_COST_EXPONENT,
+)
+"""From the best down."""
 
 FALLBACK = whisper.BASE
 """`auto` always has this model, which is quick, knows most languages and translates."""

@@ -101,4 +101,4 @@ def test_the_models_are_listed_with_the_reason_for_each():
     rows = {line.split()[0]: line for line in streamd("models", "--translate").stdout.splitlines() if line}
     assert list(rows) == ["model", "parakeet", "turbo", "small", "base", "tiny"]
     assert "no: it does not translate" in rows["parakeet"]
-    assert sum("yes: the most accurate" in row for row in rows.values()) == 1
+    assert sum("yes: the best" in row for row in rows.values()) == 1

@@ -30,6 +30,6 @@ FAMILY = Family(
     holds=lambda folder: model_type(folder) == "parakeet_tdt",
     short_names={"parakeet": _REPOSITORY},
     builds_graphs=True,
-    known=[KnownModel("parakeet", _REPOSITORY, 12.0, 2.6, 1.0, 2.5, len(_LANGUAGES), _LANGUAGES)],
+    known=[KnownModel("parakeet", _REPOSITORY, 17.0, 3.0, 1.0, 2.5, len(_LANGUAGES), _LANGUAGES)],
     batch_sizes=(1, 2, 4),
 )

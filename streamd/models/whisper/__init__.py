@@ -14,12 +14,12 @@ _ENGLISH_ONLY = ("tiny.en", "base.en", "small.en", "medium.en")
 _OTHER_NAMES = {"turbo": "large-v3-turbo", "large": "large-v3", "large-v1": "large"}
 _SIZES = {size: size for size in (*_MULTILINGUAL, *_ENGLISH_ONLY)} | _OTHER_NAMES
 
-BASE = KnownModel("base", "openai/whisper-base", 19.0, 1.0, 0.3, 0.3, 99, translates=True)
+BASE = KnownModel("base", "openai/whisper-base", 23.4, 1.0, 0.3, 0.3, 99, translates=True)
 _KNOWN = (
-    KnownModel("tiny", "openai/whisper-tiny", 22.9, 0.7, 0.3, 0.15, 99, translates=True),
+    KnownModel("tiny", "openai/whisper-tiny", 27.7, 0.7, 0.3, 0.15, 99, translates=True),
     BASE,
-    KnownModel("small", "openai/whisper-small", 16.3, 4.0, 0.6, 1.0, 99, translates=True),
-    KnownModel("turbo", "openai/whisper-large-v3-turbo", 13.4, 22.0, 1.3, 1.6, 100),
+    KnownModel("small", "openai/whisper-small", 19.4, 3.5, 0.6, 1.0, 99, translates=True),
+    KnownModel("turbo", "openai/whisper-large-v3-turbo", 14.9, 22.0, 1.3, 1.6, 100),
 )
 
 
