@@ -134,6 +134,11 @@ def test_the_words_set_the_wait(options):
     assert events == [(turn, state) for turn in range(5) for state in ("started", "ended")]
 
 
+def test_a_breath_between_digits_does_not_make_the_model_settle_them():
+    caller = play("Hi,", 0.3, "it is one two", 0.3, "three", 0.3, "four", 3, turns=True, notices=True)
+    assert len(caller.events(SpeechEnded)) == 2
+
+
 def test_a_turn_starts_before_its_words_and_ends_after_its_finals():
     caller = play("Pay a", 1, "bill.", 1, turns=True)
     first, *_, last_final, last = caller.events(Partial | Final | Turn)

@@ -169,6 +169,22 @@ def test_a_card_never_shows_while_it_is_said():
     assert not re.search(r"\d|four|five|one|two|eight|three", "".join(shown))
 
 
+@pytest.mark.parametrize(
+    ("language", "said", "expected"),
+    [
+        ("en", "The total is one.", True),
+        ("en", "I want the blue one.", False),
+        ("en", "It is 4111 1111 1111", True),
+        ("en", "It is 4111 1111 1111 1111", False),
+        ("en", "It is five, double", True),
+        ("en", "It is five dollars.", False),
+        ("de", "Die Nummer ist vier.", True),
+    ],
+)
+def test_a_number_could_go_on(language, said, expected):
+    assert NumeralWriter().could_go_on(pieces(said), language) == expected
+
+
 def test_a_number_without_end_is_written_in_parts():
     assert NumeralWriter().settle(pieces("seven " * 200), "en", closes=False)[-1].end > 100
 

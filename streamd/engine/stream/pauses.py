@@ -32,9 +32,9 @@ class Pauses:
 
     @property
     def span_pause_samples(self) -> int | None:
-        """The pause that closes a span."""
+        """The pause that closes a span. A model mishears digits if it must settle them at every breath."""
         pause = self.segment_pause_samples
-        return min(pause, _FIRST_LOOK_SAMPLES) if pause and self.turns.policy else pause
+        return min(pause, _FIRST_LOOK_SAMPLES) if pause and self.turns.policy and not self.turns.is_in_number else pause
 
     @property
     def holds_segment(self) -> bool:
@@ -45,10 +45,10 @@ class Pauses:
         """The position at which the quiet next ends something."""
         return min(math.inf if self._held_until is None else self._held_until, self.turns.next_s * SAMPLE_RATE)
 
-    def hear(self, update: Update, place: Place) -> None:
+    def hear(self, update: Update, place: Place, language: str, *, live: bool) -> None:
         self.place, self._held_until = place, None
         self._has_new_words = self._has_new_words or bool(update.settled)
-        self.turns.hear(update)
+        self.turns.hear(update, language, live=live)
 
     def begin(self, quiet_from: int, language: str, *, hesitates: bool, in_number: bool) -> None:
         """The last step has closed its span. A sound with no words gives a number no more time."""

@@ -101,7 +101,7 @@ class StreamState:
             captions.numerals.language = language
         if not is_suspended:
             events += captions.settle(update, place, model)
-        self.pauses.hear(update, place)
+        self.pauses.hear(update, place, language, live=chunk.live)
         if closes:
             could_go_on = captions.numerals is not None and captions.numerals.could_go_on()
             self.pauses.begin(quiet_from, language, hesitates=update.hesitates, in_number=could_go_on)
@@ -134,6 +134,7 @@ class StreamState:
         """After `release`, because the end of a turn follows its last final."""
         self.deliver(self.pauses.quiet_until(*self.track.quiet_until()))
         self.track.alarm = self.pauses.alarm
+        self.track.set_pause(self.pauses.span_pause_samples)
         if self.turns:
             self.turns.is_held = self.pauses.holds_segment
 

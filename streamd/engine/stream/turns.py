@@ -10,7 +10,7 @@ from streamd.engine.stream.notices import Draft, EndCause, JudgedTurn, Notice, T
 from streamd.events import Final, Partial, Turn
 from streamd.models.contract import Update
 from streamd.models.turns.judge import Ending, TurnPolicy
-from streamd.models.turns.phrases import LAST_WORDS
+from streamd.models.turns.phrases import LAST_WORDS, expects_digits
 from streamd.text.scripts import joined
 
 MAX_TURN_S = 180
@@ -32,10 +32,13 @@ class TurnTracker:
         self._ending: Ending | None = None  # It is set during a pause.
         self._quiet_from_s = self._spoke_until_s = self._ended_s = 0.0
         self._is_eager = False
+        self.is_in_number = False  # It is judged from tentative words too, and so only for a stream with partials.
 
-    def hear(self, update: Update) -> None:
+    def hear(self, update: Update, language: str, *, live: bool) -> None:
         self._ending = None
         self._words += (piece.text for piece in update.settled)
+        if self.policy and live:
+            self.is_in_number = expects_digits([*self._words, *(piece.text for piece in update.tentative)], language)
         if update.settled or update.hesitates:
             self._has_spoken, self._is_eager = True, False
 
@@ -96,6 +99,7 @@ class TurnTracker:
             self._number, self._ended_s = self._number + 1, at_s
         self._start_s, self._texts, self._ending, self._is_eager = None, [], None, False
         self._words.clear()
+        self.is_in_number = False
 
     def _probability(self, at_s: float) -> float:
         return self._ending.probability(at_s - self._quiet_from_s) if self._ending else 0.0

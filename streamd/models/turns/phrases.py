@@ -4,12 +4,15 @@ import re
 from collections.abc import Sequence
 
 from streamd.text.hesitations import hesitations
+from streamd.text.numerals.digits import NUMBER_CUES
 from streamd.text.numerals.reading import MarkedWord
 from streamd.text.numerals.writer import NumeralWriter
 from streamd.text.scripts import ELLIPSES
 
 LAST_WORDS = 24
 """This many show whether a card's number is whole."""
+
+_NUMBER_WORDS = 3
 
 # Articles, possessives, conjunctions and prepositions that no sentence ends with.
 _NEVER_LAST = {
@@ -25,6 +28,14 @@ _NEVER_LAST = {
 _LAST_IN_QUESTIONS = frozenset(
     "to of for with from at in on into about by as is are was were i we they which whether".split()
 )
+
+
+def expects_digits(words: Sequence[str], language: str) -> bool:
+    """Whether a number is being said, or has just been announced."""
+    plain = [MarkedWord.of(word).plain for word in words[-_NUMBER_WORDS:]]
+    if plain[-1:] == ["is"] and not NUMBER_CUES.isdisjoint(plain):
+        return True
+    return NumeralWriter().could_go_on(words[-_NUMBER_WORDS:], language)
 
 
 def is_unfinished(words: Sequence[str], language: str) -> bool:

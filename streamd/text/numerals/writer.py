@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from streamd.text.languages import UNDETERMINED
 from streamd.text.numerals import calendar, quantities, spelling
+from streamd.text.numerals.cardinals import cardinal
 from streamd.text.numerals.digits import REPEATS, digit_string
 from streamd.text.numerals.reading import CONTEXT_WORDS, FormKind, WordReader, WrittenForm
 from streamd.text.numerals.redaction import HIDDEN, Redaction, count_digits, is_secret
 from streamd.text.scripts import primary_tag
 
 _CARD_DIGITS = 16
+_BEFORE_A_NUMBER = frozenset({"is", "was", "it's", "that's", "on", "at", "call"})
 _LEADING_ON = frozenset({*REPEATS, "dot", "dash", "hyphen", "slash", "underscore"})
 
 Rule = Callable[[WordReader, int], WrittenForm | None]
@@ -83,10 +85,16 @@ class NumeralWriter:
 
     def could_go_on(self, words: Sequence[str], language: str) -> bool:
         """Whether the words after the settled forms end in a number, a code or an address that may not be whole."""
-        forms = [form for _, form in _forms(self._reading(words, language), len(words))]
-        if not forms or forms[-1].kind is FormKind.WHOLE:
-            return bool(forms) and forms[-1].text.lower() in _LEADING_ON
-        return count_digits(forms[-1].text) != _CARD_DIGITS
+        reading = self._reading(words, language)
+        if not (forms := list(_forms(reading, len(words)))):
+            return False
+        first, last = forms[-1]
+        if last.kind is not FormKind.WHOLE:
+            return count_digits(last.text) != _CARD_DIGITS
+        if last.text.isalpha() and (digit := cardinal(reading, first)):
+            # It has stayed a word, but may yet prove to be the first of many. "The blue one" does not.
+            return digit.figures != "1" or reading.before(2).plain in _BEFORE_A_NUMBER
+        return last.text.lower() in _LEADING_ON
 
     def _reading(self, words: Sequence[str], language: str) -> WordReader:
         language = "en" if language in ("auto", UNDETERMINED) else primary_tag(language)
