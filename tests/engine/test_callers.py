@@ -127,11 +127,15 @@ def test_a_turn_outlasts_a_pause_after_an_unfinished_phrase(unfinished, threshol
 
 @pytest.mark.parametrize("options", [{}, {"partials": False}, {"speed": 50}])
 def test_the_words_set_the_wait(options):
-    parts = ("What can I help you with?", 3, "Pay a bill.", 3, "Pay a bill", 3, "Pay a", 3, *CARD)
+    parts = ("What can I help you with?", 3, "Pay a bill.", 3, "Pay a bill", 3, "Pay a", 3, "It is one two", 3)
     caller = play(*parts, turns=True, **options)
-    assert waits_s(caller) == pytest.approx([0.2, 0.2, 0.95, 2.1, 0.2], abs=0.08)
+    assert waits_s(caller) == pytest.approx([0.2, 0.2, 0.95, 2.1, 2.1], abs=0.08)
     events = [(each.turn, each.state) for each in caller.events(Turn)]
     assert events == [(turn, state) for turn in range(5) for state in ("started", "ended")]
+
+
+def test_a_whole_card_number_ends_the_turn_at_the_usual_pause():
+    assert waits_s(play(*CARD, turns=True)) == pytest.approx([0.6], abs=0.08)
 
 
 def test_a_breath_between_digits_does_not_make_the_model_settle_them():

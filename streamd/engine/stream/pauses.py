@@ -58,7 +58,7 @@ class Pauses:
         if self.segment_pause_samples is None:
             return
         if self.turns.policy:
-            self.turns.pause(quiet_from / SAMPLE_RATE, language, hesitates=hesitates)
+            self.turns.pause(quiet_from / SAMPLE_RATE, self.place.end / SAMPLE_RATE, language, hesitates=hesitates)
             self._held_until = quiet_from + self.segment_pause_samples
         if in_number:
             self._held_until = max(self._held_until or 0, self._number_until)

@@ -30,7 +30,7 @@ class TurnTracker:
         self._words: deque[str] = deque(maxlen=LAST_WORDS)  # As the model wrote them, with nothing hidden.
         self._has_spoken = False  # Whether words or a filler have come since the last pause.
         self._ending: Ending | None = None  # It is set during a pause.
-        self._quiet_from_s = self._spoke_until_s = self._ended_s = 0.0
+        self._quiet_from_s = self._heard_until_s = self._spoke_until_s = self._ended_s = 0.0
         self._is_eager = False
         self.is_in_number = False  # It is judged from tentative words too, and so only for a stream with partials.
 
@@ -55,20 +55,23 @@ class TurnTracker:
                 if event.end - self._start_s >= MAX_TURN_S:
                     yield from self.end(event.end, EndCause.TIMEOUT)
 
-    def pause(self, quiet_from_s: float, language: str, *, hesitates: bool) -> None:
+    def pause(self, quiet_from_s: float, heard_until_s: float, language: str, *, hesitates: bool) -> None:
         """A sound with no words starts the wait again, but not the timeout, so noise cannot keep a turn open."""
         self._ending, self._quiet_from_s = Ending.of(list(self._words), language, hesitates=hesitates), quiet_from_s
+        self._heard_until_s = heard_until_s
         if self._has_spoken:
             self._spoke_until_s, self._has_spoken = quiet_from_s, False
 
     def _reaches_s(self, threshold: float | None) -> float:
-        return round(self._quiet_from_s + self._ending.wait_s(threshold), 3) if self._ending and threshold else math.inf
+        if not (self._ending and threshold):
+            return math.inf
+        return max(round(self._quiet_from_s + self._ending.wait_s(threshold), 3), self._heard_until_s)
 
     @property
     def _ends_at_s(self) -> float:
         if not (self._ending and self.policy):
             return math.inf
-        timeout_s = max(self._spoke_until_s + self.policy.timeout_s, self._quiet_from_s)
+        timeout_s = max(self._spoke_until_s + self.policy.timeout_s, self._heard_until_s)
         return min(self._reaches_s(self.policy.threshold), timeout_s)
 
     @property
