@@ -76,8 +76,7 @@ class Trace:
     def patterns(self, first: int, end: int) -> Floats:
         """[hops, bins]"""
         places, is_held = self._places(first, end)
-        patterns: Floats = self._patterns[places] * (is_held / np.float32(_PATTERN_SCALE))
-        return patterns
+        return (self._patterns[places] * is_held).astype(np.float32) / np.float32(_PATTERN_SCALE)
 
     def _places(self, first: int, end: int) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         hops = np.arange(first, end)

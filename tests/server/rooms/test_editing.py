@@ -9,7 +9,7 @@ import pytest
 from services import eventually
 from serving import daemon_here
 from support import END, FLUSH, converse, pcm, silence, until
-from talks import audio, correct, fetch, final, finals, join, next_of, open_hub, say, speak, stored, watch
+from talks import audio, call, correct, fetch, final, finals, join, next_of, open_hub, say, speak, stored, watch
 
 from streamd.engine.stream.options import StreamOptions
 from streamd.events import Speakers, as_revision
@@ -167,3 +167,15 @@ async def test_an_assistants_terms_reach_the_running_streams_guidance(tmp_path):
         await eventually(lambda: stream.guidance.newest.terms == ("theirs", "own"))
         await speaker.send(json.dumps({"type": "terms", "terms": ["new"]}))
         await eventually(lambda: stream.guidance.newest.terms == ("theirs", "new"))
+
+
+async def test_a_viewers_key_reads_the_names_and_changes_nothing(tmp_path):
+    async with daemon_here(tmp_path, token="t" * 24) as daemon:
+        key = (await call(daemon, "GET", f"/v1/share?room=talk&token={'t' * 24}")).json()["key"]
+        body = {"text": "a", "name": "a", "terms": []}
+        tried = ["GET /speakers", "GET /terms", "PUT /terms", "PUT /speakers/0", "POST /segments"]
+        answers = [
+            await fetch(daemon, "talk", f"{path}?key={key}", method, json=body)
+            for method, path in map(str.split, tried)
+        ]
+    assert [answer.status_code for answer in answers] == [200, 401, 401, 401, 401]
