@@ -100,10 +100,10 @@ def test_a_parakeet_of_the_published_depth_is_captured_and_then_takes_nothing_mo
 
 
 def test_parakeets_slots_take_no_more_of_a_card_than_their_size(tmp_path):
-    """They get half of the 2.25 GiB, and rounded up to a power of two they would leave too little for the rest."""
+    """They get half of the 2.75 GiB, and rounded up to a power of two they would leave too little for the rest."""
     folder = random_parakeet.write(tmp_path / "wide", layers=4, width=1_024, heads=8, hidden=64)
-    (report,) = assert_all_start([folder], "--gib", 3.25, STREAMD_CACHE_DIR=str(tmp_path))
-    assert report["slots"] > 100 and report["used_gib"] < 1.75, report
+    (report,) = assert_all_start([folder], "--gib", 3.75, STREAMD_CACHE_DIR=str(tmp_path))
+    assert report["slots"] > 100 and report["used_gib"] < 2, report
 
 
 def test_a_step_is_a_few_launches_of_many_kernels():
