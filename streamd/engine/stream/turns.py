@@ -10,7 +10,7 @@ from streamd.engine.stream.notices import Draft, EndCause, JudgedTurn, Notice, T
 from streamd.events import Final, Partial, Turn
 from streamd.models.contract import Update
 from streamd.models.turns.judge import Ending, TurnPolicy
-from streamd.models.turns.phrases import LAST_WORDS
+from streamd.models.turns.phrases import LAST_WORDS, expects_digits
 from streamd.text.scripts import joined
 
 MAX_TURN_S = 180
@@ -30,12 +30,15 @@ class TurnTracker:
         self._words: deque[str] = deque(maxlen=LAST_WORDS)  # As the model wrote them, with nothing hidden.
         self._has_spoken = False  # Whether words or a filler have come since the last pause.
         self._ending: Ending | None = None  # It is set during a pause.
-        self._quiet_from_s = self._spoke_until_s = self._ended_s = 0.0
+        self._quiet_from_s = self._heard_until_s = self._spoke_until_s = self._ended_s = 0.0
         self._is_eager = False
+        self.is_in_number = False  # It is judged from tentative words too, and so only for a stream with partials.
 
-    def hear(self, update: Update) -> None:
+    def hear(self, update: Update, language: str, *, live: bool) -> None:
         self._ending = None
         self._words += (piece.text for piece in update.settled)
+        if self.policy and live:
+            self.is_in_number = expects_digits([*self._words, *(piece.text for piece in update.tentative)], language)
         if update.settled or update.hesitates:
             self._has_spoken, self._is_eager = True, False
 
@@ -52,20 +55,23 @@ class TurnTracker:
                 if event.end - self._start_s >= MAX_TURN_S:
                     yield from self.end(event.end, EndCause.TIMEOUT)
 
-    def pause(self, quiet_from_s: float, language: str, *, hesitates: bool) -> None:
+    def pause(self, quiet_from_s: float, heard_until_s: float, language: str, *, hesitates: bool) -> None:
         """A sound with no words starts the wait again, but not the timeout, so noise cannot keep a turn open."""
         self._ending, self._quiet_from_s = Ending.of(list(self._words), language, hesitates=hesitates), quiet_from_s
+        self._heard_until_s = heard_until_s
         if self._has_spoken:
             self._spoke_until_s, self._has_spoken = quiet_from_s, False
 
     def _reaches_s(self, threshold: float | None) -> float:
-        return round(self._quiet_from_s + self._ending.wait_s(threshold), 3) if self._ending and threshold else math.inf
+        if not (self._ending and threshold):
+            return math.inf
+        return max(round(self._quiet_from_s + self._ending.wait_s(threshold), 3), self._heard_until_s)
 
     @property
     def _ends_at_s(self) -> float:
         if not (self._ending and self.policy):
             return math.inf
-        timeout_s = max(self._spoke_until_s + self.policy.timeout_s, self._quiet_from_s)
+        timeout_s = max(self._spoke_until_s + self.policy.timeout_s, self._heard_until_s)
         return min(self._reaches_s(self.policy.threshold), timeout_s)
 
     @property
@@ -96,6 +102,7 @@ class TurnTracker:
             self._number, self._ended_s = self._number + 1, at_s
         self._start_s, self._texts, self._ending, self._is_eager = None, [], None, False
         self._words.clear()
+        self.is_in_number = False
 
     def _probability(self, at_s: float) -> float:
         return self._ending.probability(at_s - self._quiet_from_s) if self._ending else 0.0
