@@ -14,7 +14,7 @@ from streamd.engine.core import Core
 from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.selection import load_better, load_first
 from streamd.engine.stream.options import StreamOptions
-from streamd.measure.simulation import Simulation
+from streamd.measure.simulation import Simulation, no_time, real_time
 
 FRAME_SAMPLES = 320
 
@@ -44,12 +44,13 @@ class Player:
         self._first = load_first(self._settings)
         self._better = load_better(self._settings, self._first)
 
-    def play(self, samples: np.ndarray, **options: object) -> Iterator[tuple[float, object]]:
-        """Each event, with the time at which it would arrive."""
+    def play(self, samples: np.ndarray, *, timed: bool = True, **options: object) -> Iterator[tuple[float, object]]:
+        """Each event, with the time at which it would arrive. Unless `timed`, steps take no time, and runs repeat."""
         core = Core(self._first, self._settings)
         if self._better:
             core.start(Role.BETTER, self._better)
-        simulation, stream, arrived = Simulation(core), core.open(StreamOptions(**options), 0), 0
+        simulation = Simulation(core, real_time if timed else no_time)
+        stream, arrived = core.open(StreamOptions(**options), 0), 0
         while not stream.is_closed:
             arrived += FRAME_SAMPLES
             for _, event in simulation.run_until(arrived / SAMPLE_RATE):

@@ -56,7 +56,7 @@ def cost(player: Player, arguments: argparse.Namespace) -> None:
         samples = samples_of(arguments.manifest.parent / row["audio"], 1)
         for turns, tally in tallies.items():
             began_s = time.process_time()
-            events = list(player.play(samples, language="en", turns=turns))
+            events = list(player.play(samples, timed=False, language="en", turns=turns))
             cpu_s[turns] += time.process_time() - began_s
             tally.add(Viewing([event.text for _, event in events if isinstance(event, Final)]), row["text"], "en", None)
     for turns, tally in tallies.items():

@@ -57,7 +57,8 @@ def _is_a_word(words: WordReader, sign: _Sign) -> bool:
 
 
 def code(words: WordReader, first: int) -> WrittenForm | None:
-    is_cued, signs, end = words.follows(_CODE_CUES, CUE_WORDS), [], first
+    is_cued, end = words.follows(_CODE_CUES, CUE_WORDS), first
+    signs: list[_Sign] = []
     while end < first + MAX_FORM_WORDS and (sign := _sign(words, end, is_cued=is_cued)):
         is_zero = sign.text == "O" and bool(signs) and signs[-1].text[-1].isdigit() and sign.end == end + 1
         signs.append(sign._replace(text="0") if is_zero else sign)
