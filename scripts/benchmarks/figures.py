@@ -28,7 +28,7 @@ SECTIONS = {
     "delay": [
         f"{SOAK} --duration 60s",
         *(f"{SOAK} {ALONE} --streams {count} --max-streams {count} --max-p95 3s" for count in (4, 8, 10)),
-        f"{SCRIPTS}/check_ramp.py aligned.jsonl --crowd 16",
+        f"{SCRIPTS}/check_ramp.py aligned.jsonl --crowd 20",
     ],
     "second-pass": ["streamd eval real.jsonl --model base --refine turbo"],
     "cost": [
