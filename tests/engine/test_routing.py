@@ -125,6 +125,15 @@ def test_while_the_better_model_loads_a_speaker_has_captions_and_a_file_waits(lo
     assert_whole(file, words)
 
 
+def test_a_segment_that_is_held_open_keeps_its_model():
+    rig, words = TwoModels(loads=False), script(15)
+    caller = rig.call(talk(words, every=5, pause_s=0.3), turns=True)
+    rig.run(1)
+    rig.core.start(Role.BETTER, rig.better)
+    rig.finish()
+    assert [final.text.split() for final in caller.events(Final)] == [words]
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_no_change_of_model_loses_or_doubles_a_word(seed):
     dice = random.Random(seed)

@@ -1,4 +1,4 @@
-"""Which model writes each stream. It changes only between spans of speech. This has no I/O, threads or clock."""
+"""Which model writes each stream. It changes only between segments. This has no I/O, threads or clock."""
 
 import math
 from dataclasses import dataclass
@@ -93,6 +93,8 @@ class Routing:
         if route.writer and (not stream.track.begins_speech or ensemble.pools[route.writer].is_stepping(stream)):
             return route.writer
         guidance = stream.guidance_for(due)
+        if route.writer and stream.captions.has_words and self._takes(route, route.writer, guidance):
+            return route.writer  # The segment is held open, perhaps in the middle of a number.
         if stream.error:
             role = Role.FIRST  # It is being turned away, and gets the words that it has sent from the quickest model.
         elif route.passes is Passes.BEST and ensemble.readiness(Role.REFINE) is not Readiness.ABSENT:
