@@ -20,6 +20,7 @@ from websockets.asyncio.client import connect
 
 PHONE, DESKTOP = (390, 760), (1280, 760)
 ENTER, ESCAPE, UP, DOWN, END, CONTROL = "\ue007\ue00c\ue013\ue015\ue010\ue009"
+_STILL_S = 0.08
 PATIENCE_S = 60
 
 _CHROMIUM_FLAGS = [
@@ -154,7 +155,11 @@ class Window:
         await self.until("shownText($0)", selector, holds=lambda shown: text in shown)
 
     async def click(self, selector, times=1):
-        x, y = await self.until("pointAt($0)", selector)
+        # An answer from the daemon may still be moving things about.
+        point = None
+        while point != (point := await self.until("pointAt($0)", selector)):
+            await asyncio.sleep(_STILL_S)
+        x, y = point
         presses = [{"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}] * times
         actions = [{"type": "pointerMove", "x": x, "y": y}, *presses]
         await self._ask("input.performActions", actions=[{"type": "pointer", "id": "mouse", "actions": actions}])

@@ -48,7 +48,8 @@ async def test_an_assistant_adds_a_caption_in_mid_sentence_from_a_phone_or_the_k
     assert await page.text("#tap") == "Tap a caption to correct it"
     async with site.speaker(endpointing="false") as speaker:
         await speaker.send(pcm(voice(["baba", "dada"]), silence(0.5)))
-        await captions_become(watch, "baba dada")
+        for each in (watch, page):
+            await captions_become(each, "baba dada")
         await page.click("#add")
         await page.type("[applause]" + ENTER)
         await page.until(f"{FOCUSED} === 'captions'")
@@ -179,7 +180,7 @@ async def test_two_voices_are_named_in_a_live_talk_and_keep_their_names_through_
         for kind in ("txt", "md", "srt", "vtt", "json"):
             text = await downloaded(page, kind)
             assert "Ana" in text and "Bo" in text, kind
-        assert not await page.text("#notice")
+        await page.until("!shownText('#notice')")
 
 
 async def test_voices_are_merged_and_captions_moved_from_the_keyboard_with_a_room_and_without(site):

@@ -338,6 +338,9 @@ async def test_a_speakers_dead_link_is_told_and_its_half_sentence_goes(site):
     await page.shows("#state", "Waiting")
     site.daemon_address = speakers_link.address
     async with site.speaker(resume="k" * 16, endpointing="false") as speaker:
+        # There is only one partial, and a report that the room is still waiting would take it off the page.
+        await speaker.send(bytes(3_200))
+        await page.shows("#state", "Live")
         await speaker.send(spoken("baba dada"))
         await page.shows("#lines", "baba")
         await speaker.send(bytes(3_200))

@@ -153,7 +153,10 @@ async function start(takeover) {
   const named = room() && mic() ? { mic: mic(), speaker_name: mic() } : {};
   const started = new Captioning({
     event: (event) => talk.take({ ...event, ...named }),
-    changed: render,
+    changed() {
+      render();
+      if (started.phase === "live") checkAccess(); // A notice that the daemon cannot be reached is out of date.
+    },
     downloadPage: () => downloadPage(captions, "txt"),
     closed: onClosed,
   });
