@@ -176,7 +176,8 @@ class Flux(Adapter):
 
     def _ended(self, turn: JudgedTurn, cause: EndCause) -> Iterator[Message]:
         """As in the original, `CloseStream` ends no turn. A daemon that stops does, or a client would drop words."""
-        self._end_s, self._probability = max(self._end_s, turn.audio_end), turn.probability
+        # Audio that came in a burst may already reach into the next turn.
+        self._end_s, self._probability = turn.audio_end, turn.probability
         if cause is EndCause.DONE and self.ended:
             return
         yield Message(self._info("EndOfTurn", trigger=_TRIGGERS[cause]))
