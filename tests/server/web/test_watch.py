@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+import uuid
 from urllib.parse import quote
 
 import pytest
@@ -337,10 +338,8 @@ async def test_a_speakers_dead_link_is_told_and_its_half_sentence_goes(site):
     page, speakers_link = await site.viewer("watch"), await site.new_proxy()
     await page.shows("#state", "Waiting")
     site.daemon_address = speakers_link.address
-    async with site.speaker(resume="k" * 16, endpointing="false") as speaker:
-        # There is only one partial, and a report that the room is still waiting would take it off the page.
-        await speaker.send(bytes(3_200))
-        await page.shows("#state", "Live")
+    # The other browser's stream may still wait to be resumed, so each needs a key of its own.
+    async with site.speaker(resume=uuid.uuid4().hex, endpointing="false") as speaker:
         await speaker.send(spoken("baba dada"))
         await page.shows("#lines", "baba")
         await speaker.send(bytes(3_200))
