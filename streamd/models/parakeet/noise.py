@@ -11,7 +11,7 @@ from streamd.models.streaming.words import TokenWord
 
 _CLEAR_SPEECH = 0.9  # The voice detector reaches this on nearly any word, and seldom on a noise that it lets through.
 _BELIEVED = 0.7  # A mean confidence that needs no such support.
-_LAUGHTER = re.compile(r"\W*(?:(?:ha|heh|hee|hah)+\W*)+", re.IGNORECASE)
+_LAUGHTER = re.compile(r"\W*(?:(?:ha|heh|hee|hah)\W*)+", re.IGNORECASE)
 _GUESS = 0.3  # A lone word that is less likely than this is not believed, whatever the detector heard.
 _MOST_HELD = 8  # No noise gives more words.
 
