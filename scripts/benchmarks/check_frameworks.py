@@ -64,6 +64,12 @@ class Trial:
     def for_livekit(self, frame: bytes) -> rtc.AudioFrame:
         return rtc.AudioFrame(frame, self.rate, 1, len(frame) // 2)
 
+    async def say_to_livekit(self, stream, frames: list[bytes]) -> None:
+        for frame in frames:
+            stream.push_frame(self.for_livekit(frame))
+            await asyncio.sleep(FRAME_S)
+        stream.end_input()
+
 
 def require(condition: object, failure: str) -> None:
     if not condition:
@@ -101,15 +107,9 @@ async def through_pipecat(trial: Trial, url: str, **settings: object) -> tuple[l
 
 
 async def livekit_deepgram(trial: Trial) -> list[str]:
-    async def send() -> None:
-        for frame in trial.frames:
-            stream.push_frame(trial.for_livekit(frame))
-            await asyncio.sleep(FRAME_S)
-        stream.end_input()
-
     async with aiohttp.ClientSession() as session:
         stream = deepgram.STT(api_key="any", base_url=f"{trial.url}/v1/listen", http_session=session).stream()
-        sending = asyncio.create_task(send())
+        sending = asyncio.create_task(trial.say_to_livekit(stream, trial.frames))
         events = [event async for event in stream]
         await sending
     require(any(event.type == SpeechEventType.INTERIM_TRANSCRIPT for event in events), "no interim results")
@@ -212,16 +212,10 @@ async def sdk_flux(trial: Trial) -> list[str]:
 
 
 async def livekit_flux(trial: Trial) -> list[str]:
-    async def send() -> None:
-        for frame in trial.twice:
-            stream.push_frame(trial.for_livekit(frame))
-            await asyncio.sleep(FRAME_S)
-        stream.end_input()
-
     async with aiohttp.ClientSession() as session:
         url = f"{trial.socket_url}/v2/listen"
         stream = deepgram.STTv2(api_key="any", base_url=url, http_session=session, eager_eot_threshold=0.4).stream()
-        sending = asyncio.create_task(send())
+        sending = asyncio.create_task(trial.say_to_livekit(stream, trial.twice))
         events = [event async for event in stream]
         await sending
     kinds = SpeechEventType

@@ -46,14 +46,19 @@ def replay(
     for role, further in {Role.REFINE: second, Role.BETTER: better}.items():
         if further:
             core.start(role, further)
-    simulation = Simulation(core, real_time if timed else no_time)
     options = StreamOptions(language, partials=partials, passes=Passes.BOTH if second else Passes.FIRST)
     if speakers:
         core.start_labelling(speakers.embedder)
         options = replace(options, speakers=speakers.voices, relabels=True)
-    stream = core.open(options, 0)
-    frame_samples = FRAME_SAMPLES if partials else SAMPLE_RATE
-    arrived = 0
+    yield from play(core, options, samples, FRAME_SAMPLES if partials else SAMPLE_RATE, timed=timed)
+
+
+def play(
+    core: Core, options: StreamOptions, samples: Floats, frame_samples: int, *, timed: bool
+) -> Iterator[tuple[float, Notice]]:
+    """The same for any kind of stream, on a core that has its models."""
+    simulation = Simulation(core, real_time if timed else no_time)
+    stream, arrived = core.open(options, 0), 0
     while not stream.is_closed:
         arrived += frame_samples
         for _, event in simulation.run_until(arrived / SAMPLE_RATE):

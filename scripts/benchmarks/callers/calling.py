@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from streamd import Done, Settings
+from streamd import Settings
 from streamd.audio import SAMPLE_RATE
 from streamd.audio.containers import Recording
 from streamd.engine.core import Core
 from streamd.engine.scheduling.ensemble import Role
 from streamd.engine.selection import load_better, load_first
 from streamd.engine.stream.options import StreamOptions
-from streamd.measure.simulation import Simulation, no_time, real_time
+from streamd.measure.replay import play
 
 FRAME_SAMPLES = 320
 
@@ -49,15 +49,4 @@ class Player:
         core = Core(self._first, self._settings)
         if self._better:
             core.start(Role.BETTER, self._better)
-        simulation = Simulation(core, real_time if timed else no_time)
-        stream, arrived = core.open(StreamOptions(**options), 0), 0
-        while not stream.is_closed:
-            arrived += FRAME_SAMPLES
-            for _, event in simulation.run_until(arrived / SAMPLE_RATE):
-                yield simulation.now_s, event
-            while (first := stream.received_samples) < min(arrived, len(samples)) and stream.has_room_for_audio():
-                core.write(stream, samples[first : first + FRAME_SAMPLES])
-            if stream.received_samples == len(samples):
-                core.mark(stream, Done())
-        if stream.error:
-            raise stream.error
+        return play(core, StreamOptions(**options), samples, FRAME_SAMPLES, timed=timed)

@@ -26,7 +26,7 @@ class Ensemble:
 
     def __init__(self, loaded: Loaded, settings: Settings) -> None:
         self._max_streams, self._team = settings.max_streams, Team("model", loaded.workers)
-        self._teams = {Role.FIRST: self._team}
+        self._second_team: Team | None = None
         self.pools: dict[Role, ModelPool] = {}
         self.loading = set() if settings.refine_model is None else {Role.REFINE}
         self.start(Role.FIRST, loaded)
@@ -41,15 +41,17 @@ class Ensemble:
         return Readiness.LOADING if role in self.loading else Readiness.ABSENT
 
     def start(self, role: Role, loaded: Loaded) -> None:
+        team = self._team
         if role is Role.REFINE:
-            self._teams[role] = Team("refine", loaded.workers)
+            team = self._second_team = Team("refine", loaded.workers)
         self.loading.discard(role)
-        self.pools[role] = ModelPool(self._teams.get(role, self._team), loaded, self._max_streams)
+        self.pools[role] = ModelPool(team, loaded, self._max_streams)
 
     def retire(self, role: Role) -> None:
         self.loading.discard(role)
         self.pools.pop(role, None)
-        self._teams.pop(role, None)
+        if role is Role.REFINE:
+            self._second_team = None
 
     def remove(self, stream: StreamState) -> None:
         for pool in self.pools.values():
@@ -60,7 +62,7 @@ class Ensemble:
 
     def plan(self, now_s: float, *, anyone_live: bool, anyone_revised: bool) -> list[Step]:
         steps = self._team.plan(now_s, anyone_live=anyone_live)
-        if second := self._teams.get(Role.REFINE):
+        if second := self._second_team:
             second.scheduler.catch_up(now_s)
             if not self._team.scheduler.has_short_claims:
                 steps += second.plan(now_s, anyone_live=anyone_revised)

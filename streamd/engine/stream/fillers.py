@@ -7,6 +7,7 @@ from dataclasses import replace
 from streamd.models.contract import Guidance, Piece, Update
 from streamd.text.hesitations import HALT, hesitations
 from streamd.text.languages import UNDETERMINED
+from streamd.text.letters import with_capital
 from streamd.text.sentences import ends_sentence
 
 _ANSWER = re.compile(r"\s*(?:(?:uh|um|mm+|hm+)\s+(?:huh|hum)|mm+\s+hm+|uh\s+oh)\W*", re.IGNORECASE)  # "Uh huh."
@@ -70,7 +71,7 @@ def _without(
     for piece, sound in zip(pieces, sounds, strict=True):
         if sound is None:
             if owes_capital and piece.text.islower():
-                piece = replace(piece, text=re.sub(r"\w", lambda letter: letter[0].upper(), piece.text, count=1))
+                piece = replace(piece, text=with_capital(piece.text))
             kept.append(piece)
             owes_capital = False
         elif not kept or ends_sentence(kept[-1].text):

@@ -1,6 +1,5 @@
 """Finds speech for which the model wrote nothing, and fits the words of a second hearing into the gap."""
 
-import re
 import unicodedata
 from collections.abc import Container, Sequence
 from functools import lru_cache
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from streamd.models.parakeet.tuning import ParakeetTuning
 from streamd.models.streaming.window import Window
 from streamd.models.streaming.words import REMEMBERED_WORDS, TokenWord
+from streamd.text.letters import with_capital
 from streamd.text.sentences import ends_sentence
 
 _TWIN_FRAMES = 4  # A word that is really said twice takes longer to begin again.
@@ -85,7 +85,7 @@ def opening(found: Sequence[TokenWord]) -> list[TokenWord]:
     if words and words[0].text.islower():
         tokens = list(words[0].tokens)
         at = tokens.index(words[0].spoken[0])
-        capitalised = re.sub(r"\w", lambda letter: letter[0].upper(), tokens[at].piece.decode(), count=1)
+        capitalised = with_capital(tokens[at].piece.decode())
         tokens[at] = tokens[at]._replace(piece=capitalised.encode())
         words[0] = TokenWord(tokens)
     return words

@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 
 from streamd.models.contract import Guidance, Piece
 from streamd.models.streaming.words import REMEMBERED_WORDS
+from streamd.text.letters import with_capital
 from streamd.text.scripts import ELLIPSES, ChineseScript, chinese_script
 from streamd.text.sentences import ends_sentence
 
@@ -50,7 +51,7 @@ class Writer:
         previous, after_pause = self._last_word, self._after_pause
         for index, text in enumerate(texts):
             if _asks_for_capital(previous, after_pause) and text.islower():
-                texts[index] = re.sub(r"\w", lambda letter: letter[0].upper(), text, count=1)
+                texts[index] = with_capital(text)
             previous, after_pause = text, False
         return [
             each if each.text == text else replace(each, text=text) for each, text in zip(pieces, texts, strict=True)
